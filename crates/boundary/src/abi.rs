@@ -1,0 +1,69 @@
+//! The usercalls that sealkv adds to Fortanix's, and what the enclave must check in each.
+//!
+//! Each enclave thread talks through a *mailbox*: one chunk, which holds what the enclave sends
+//! when a usercall begins and what the host answers when it returns. Every call but [`CHUNK`] takes
+//! the mailbox's address, the length of the request, and one more word, and returns the length of
+//! the answer, or [`FAILED`]. The enclave must check that length against the limit for the call,
+//! and copy the answer in before it looks at it.
+
+/// The runner and the image must agree on this. It covers the usercalls and the exchange format.
+pub const VERSION: u64 = 1;
+
+const USER_DEFINED: u64 = 0x8000_0000;
+
+/// Returns the address of a new chunk, or zero. The enclave must check that it is aligned, lies
+/// outside the enclave, and overlaps no other chunk.
+pub const CHUNK: u64 = USER_DEFINED;
+
+/// Sends [`VERSION`] as the extra word, and fetches the [`Launch`]. None of it is trusted: it takes
+/// effect only through the evidence, which the keeper checks.
+pub const LAUNCH: u64 = USER_DEFINED + 1;
+
+/// Fetches the 512-byte `TARGETINFO` of the quoting enclave. A false one yields a report that
+/// nobody accepts, so it needs no check.
+pub const TARGET_INFO: u64 = USER_DEFINED + 2;
+
+/// Sends a report, and fetches a quote of at most [`MAX_QUOTE_LEN`] bytes. Verifiers check it.
+pub const QUOTE: u64 = USER_DEFINED + 3;
+
+/// Sends the actions of a turn, and waits for the events of the next. The extra word is the
+/// worker's number. See [`crate::exchange`].
+pub const EXCHANGE: u64 = USER_DEFINED + 4;
+
+/// The result of a call that the host could not serve.
+pub const FAILED: u64 = u64::MAX;
+
+/// A DCAP quote with its certificate chain is under 5 KiB.
+pub const MAX_QUOTE_LEN: usize = 16 << 10;
+
+/// What the host starts an enclave with.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Launch {
+    /// The store that the enclave will serve.
+    pub store: [u8; 16],
+    /// The SHA-256 hash of the keeper's DER `SubjectPublicKeyInfo`.
+    pub keeper: [u8; 32],
+    /// How many worker threads to run.
+    pub workers: u16,
+}
+
+impl Launch {
+    /// The length of the encoding.
+    pub const LEN: usize = 50;
+
+    /// The fields in order, little-endian.
+    pub fn encode(&self) -> Vec<u8> {
+        [&self.store[..], &self.keeper, &self.workers.to_le_bytes()].concat()
+    }
+
+    /// The reverse of [`Self::encode`].
+    pub fn decode(bytes: &[u8]) -> Option<Self> {
+        let (store, rest) = bytes.split_first_chunk()?;
+        let (keeper, workers) = rest.split_first_chunk()?;
+        Some(Self {
+            store: *store,
+            keeper: *keeper,
+            workers: u16::from_le_bytes(workers.try_into().ok()?),
+        })
+    }
+}

@@ -1,0 +1,308 @@
+//! What a worker and its host thread tell each other, once a turn.
+//!
+//! The host gathers events from all its ready sockets, crosses into the enclave once, and carries
+//! out the actions that come back. Both are sequences of frames:
+//!
+//! | Bytes | Field |
+//! |---|---|
+//! | 1 | kind |
+//! | 3 | length of the payload, little-endian |
+//! | 4 | connection, little-endian |
+//! | the length | payload |
+//!
+//! Events are hostile. Connection bytes are protected by TLS alone, and the enclave must survive
+//! any sequence of events, however senseless.
+
+use crate::memory::CHUNK_LEN;
+
+/// The most that one turn carries in either direction.
+pub const MAX_LEN: usize = CHUNK_LEN;
+/// The length of a frame before its payload.
+pub const HEADER_LEN: usize = 8;
+
+/// The host's name for a connection. It may be reused once the enclave has sent [`Action::Close`].
+pub type ConnectionId = u32;
+
+/// From the host to the enclave.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Event<'a> {
+    /// The host's monotonic clock, in milliseconds. It leads every turn.
+    Clock(u64),
+    /// A peer connected. The payload is its address and the listener's, as `PEER LOCAL`.
+    Open(ConnectionId, &'a [u8]),
+    /// Bytes from the peer. Mutable, so that TLS can decrypt them in place.
+    Data(ConnectionId, &'a mut [u8]),
+    /// The peer will send no more, but may still read.
+    End(ConnectionId),
+    /// The connection broke.
+    Reset(ConnectionId),
+    /// The peer is not reading its replies: run no more of its commands.
+    Stall(ConnectionId),
+    /// The peer has caught up.
+    Flow(ConnectionId),
+}
+
+/// From the enclave to the host.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Action<'a> {
+    /// Write these bytes to the peer.
+    Send(ConnectionId, &'a [u8]),
+    /// Close the connection once all is written. Every connection ends with this.
+    Close(ConnectionId),
+    /// Stop reading from the peer: the enclave has a backlog of its commands.
+    Pause(ConnectionId),
+    /// Read from the peer again.
+    Resume(ConnectionId),
+    /// There is more to do: begin the next turn without waiting.
+    Again,
+    /// The store's state changed.
+    Notice(Notice),
+}
+
+/// All that the enclave tells the host about itself. No notice depends on a key or a value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Notice {
+    /// The store holds a lease from the keeper, and serves clients.
+    Serving = 1,
+    /// The lease ran out. The store refuses commands until the keeper returns.
+    LeaseExpired = 2,
+    /// Untrusted memory failed a check. The store has stopped for good.
+    Tampered = 3,
+    /// A shard has used all its nonces. The store has stopped for good.
+    NoncesSpent = 4,
+}
+
+/// A frame is cut short or of no known kind.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("malformed exchange frame")]
+pub struct Malformed;
+
+mod kind {
+    pub const CLOCK: u8 = 1;
+    pub const OPEN: u8 = 2;
+    pub const DATA: u8 = 3;
+    pub const END: u8 = 4;
+    pub const RESET: u8 = 5;
+    pub const STALL: u8 = 6;
+    pub const FLOW: u8 = 7;
+    pub const SEND: u8 = 129;
+    pub const CLOSE: u8 = 130;
+    pub const PAUSE: u8 = 131;
+    pub const RESUME: u8 = 132;
+    pub const AGAIN: u8 = 133;
+    pub const NOTICE: u8 = 134;
+}
+
+/// Builds the frames of one turn. The caller checks [`Self::room`] before it adds one.
+pub struct Frames {
+    /// Only ever grows, so that payloads can be written in place with no zeroing.
+    bytes: Vec<u8>,
+    len: usize,
+}
+
+impl Default for Frames {
+    fn default() -> Self {
+        Self { bytes: Vec::with_capacity(MAX_LEN), len: 0 }
+    }
+}
+
+impl Frames {
+    /// The frames so far.
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes[..self.len]
+    }
+
+    /// The frames so far, for a reader that works in place.
+    pub fn bytes_mut(&mut self) -> &mut [u8] {
+        &mut self.bytes[..self.len]
+    }
+
+    /// Starts a new turn.
+    pub fn clear(&mut self) {
+        self.len = 0;
+    }
+
+    /// How many more bytes fit in this turn.
+    pub fn room(&self) -> usize {
+        MAX_LEN.saturating_sub(self.len)
+    }
+
+    /// Adds an event.
+    pub fn event(&mut self, event: Event<'_>) {
+        match event {
+            Event::Clock(millis) => self.push(kind::CLOCK, 0, &millis.to_le_bytes()),
+            Event::Open(id, addresses) => self.push(kind::OPEN, id, addresses),
+            Event::Data(id, bytes) => self.push(kind::DATA, id, bytes),
+            Event::End(id) => self.push(kind::END, id, &[]),
+            Event::Reset(id) => self.push(kind::RESET, id, &[]),
+            Event::Stall(id) => self.push(kind::STALL, id, &[]),
+            Event::Flow(id) => self.push(kind::FLOW, id, &[]),
+        }
+    }
+
+    /// Adds an action.
+    pub fn action(&mut self, action: Action<'_>) {
+        match action {
+            Action::Send(id, bytes) => self.push(kind::SEND, id, bytes),
+            Action::Close(id) => self.push(kind::CLOSE, id, &[]),
+            Action::Pause(id) => self.push(kind::PAUSE, id, &[]),
+            Action::Resume(id) => self.push(kind::RESUME, id, &[]),
+            Action::Again => self.push(kind::AGAIN, 0, &[]),
+            Action::Notice(notice) => self.push(kind::NOTICE, 0, &[notice as u8]),
+        }
+    }
+
+    /// Adds an [`Event::Data`] of up to `most` bytes that `fill` writes in place and counts.
+    pub fn data_with<E>(
+        &mut self,
+        id: ConnectionId,
+        most: usize,
+        fill: impl FnOnce(&mut [u8]) -> Result<usize, E>,
+    ) -> Result<usize, E> {
+        self.push_with(kind::DATA, id, most, fill)
+    }
+
+    /// Adds an [`Action::Send`] of up to `most` bytes that `fill` writes in place and counts.
+    pub fn send_with<E>(
+        &mut self,
+        id: ConnectionId,
+        most: usize,
+        fill: impl FnOnce(&mut [u8]) -> Result<usize, E>,
+    ) -> Result<usize, E> {
+        self.push_with(kind::SEND, id, most, fill)
+    }
+
+    fn push(&mut self, kind: u8, id: ConnectionId, payload: &[u8]) {
+        self.payload(payload.len()).copy_from_slice(payload);
+        self.finish(kind, id, payload.len());
+    }
+
+    fn push_with<E>(
+        &mut self,
+        kind: u8,
+        id: ConnectionId,
+        most: usize,
+        fill: impl FnOnce(&mut [u8]) -> Result<usize, E>,
+    ) -> Result<usize, E> {
+        let len = fill(self.payload(most))?;
+        if len > 0 {
+            self.finish(kind, id, len);
+        }
+        Ok(len)
+    }
+
+    fn payload(&mut self, len: usize) -> &mut [u8] {
+        let start = self.len + HEADER_LEN;
+        if self.bytes.len() < start + len {
+            self.bytes.resize(start + len, 0);
+        }
+        &mut self.bytes[start..start + len]
+    }
+
+    fn finish(&mut self, kind: u8, id: ConnectionId, len: usize) {
+        let header = u64::from(kind) | (len as u64) << 8 | u64::from(id) << 32;
+        self.bytes[self.len..][..HEADER_LEN].copy_from_slice(&header.to_le_bytes());
+        self.len += HEADER_LEN + len;
+    }
+}
+
+/// Reads the events of a turn. It ends after the first error.
+pub fn events(mut bytes: &mut [u8]) -> impl Iterator<Item = Result<Event<'_>, Malformed>> {
+    std::iter::from_fn(move || {
+        let frames = std::mem::take(&mut bytes);
+        (!frames.is_empty()).then(|| {
+            let (kind, id, end) = header(frames)?;
+            let (frame, rest) = frames.split_at_mut(end);
+            let payload = &mut frame[HEADER_LEN..];
+            let event = match kind {
+                kind::CLOCK => {
+                    Event::Clock(u64::from_le_bytes(payload.try_into().map_err(|_| Malformed)?))
+                }
+                kind::OPEN => Event::Open(id, payload),
+                kind::DATA => Event::Data(id, payload),
+                kind::END => Event::End(id),
+                kind::RESET => Event::Reset(id),
+                kind::STALL => Event::Stall(id),
+                kind::FLOW => Event::Flow(id),
+                _ => return Err(Malformed),
+            };
+            bytes = rest;
+            Ok(event)
+        })
+    })
+}
+
+/// Reads the actions of a turn. It ends after the first error.
+pub fn actions(mut bytes: &[u8]) -> impl Iterator<Item = Result<Action<'_>, Malformed>> {
+    std::iter::from_fn(move || {
+        let frames = std::mem::take(&mut bytes);
+        (!frames.is_empty()).then(|| {
+            let (kind, id, end) = header(frames)?;
+            let action = match (kind, &frames[HEADER_LEN..end]) {
+                (kind::SEND, payload) => Action::Send(id, payload),
+                (kind::CLOSE, _) => Action::Close(id),
+                (kind::PAUSE, _) => Action::Pause(id),
+                (kind::RESUME, _) => Action::Resume(id),
+                (kind::AGAIN, _) => Action::Again,
+                (kind::NOTICE, &[code]) => {
+                    Action::Notice(Notice::from_code(code).ok_or(Malformed)?)
+                }
+                _ => return Err(Malformed),
+            };
+            bytes = &frames[end..];
+            Ok(action)
+        })
+    })
+}
+
+impl Notice {
+    fn from_code(code: u8) -> Option<Self> {
+        [Self::Serving, Self::LeaseExpired, Self::Tampered, Self::NoncesSpent]
+            .into_iter()
+            .find(|&notice| notice as u8 == code)
+    }
+}
+
+/// The first frame's kind and connection, and where it ends.
+fn header(frames: &[u8]) -> Result<(u8, ConnectionId, usize), Malformed> {
+    let header = u64::from_le_bytes(*frames.first_chunk().ok_or(Malformed)?);
+    let end = HEADER_LEN + (header as u32 >> 8) as usize;
+    if end > frames.len() {
+        return Err(Malformed);
+    }
+    Ok((header as u8, (header >> 32) as u32, end))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn actions_round_trip() {
+        let sent = [
+            Action::Send(7, b"abc"),
+            Action::Pause(u32::MAX),
+            Action::Notice(Notice::Tampered),
+            Action::Again,
+        ];
+        let mut frames = Frames::default();
+        sent.iter().for_each(|&action| frames.action(action));
+        assert_eq!(actions(frames.bytes()).collect::<Result<Vec<_>, _>>().unwrap(), sent);
+    }
+
+    #[test]
+    fn a_frame_cut_anywhere_is_one_error() {
+        let mut frames = Frames::default();
+        frames.event(Event::Open(3, b"1.2.3.4:5 6.7.8.9:10"));
+        for len in 1..frames.bytes().len() {
+            assert_eq!(
+                events(&mut frames.bytes_mut()[..len]).collect::<Vec<_>>(),
+                [Err(Malformed)]
+            );
+        }
+        assert_eq!(
+            events(frames.bytes_mut()).next(),
+            Some(Ok(Event::Open(3, b"1.2.3.4:5 6.7.8.9:10")))
+        );
+    }
+}
