@@ -1,0 +1,51 @@
+//! The memory keys, all derived from one secret that is drawn anew at each start.
+
+use aes::Aes128Enc;
+use cmac::{Cmac, KeyInit, Mac};
+
+pub(crate) type Cmac128 = Cmac<Aes128Enc>;
+
+/// The secret behind all memory keys. It must be fresh from the CPU at each start, since nonces
+/// count from one.
+pub struct RootKey([u8; 16]);
+
+#[derive(Clone, Copy)]
+pub(crate) enum Purpose {
+    Seal = 1,
+    Tree = 2,
+    Hash = 3,
+}
+
+impl RootKey {
+    /// Wraps 16 random bytes.
+    pub fn new(secret: [u8; 16]) -> Self {
+        Self(secret)
+    }
+
+    /// The hash that places keys in shards and buckets.
+    pub fn keyed_hash(&self) -> KeyedHash {
+        KeyedHash(Cmac128::new(&self.derive(Purpose::Hash, 0).into()))
+    }
+
+    /// A key for one purpose in one shard. This is what binds every seal and MAC to its shard.
+    pub(crate) fn derive(&self, purpose: Purpose, shard: u32) -> [u8; 16] {
+        let mut mac = Cmac128::new(&self.0.into());
+        mac.update(b"sealkv memory key");
+        mac.update(&[purpose as u8]);
+        mac.update(&shard.to_le_bytes());
+        mac.finalize().into_bytes().into()
+    }
+}
+
+/// A pseudorandom function of a key's bytes, so that the host cannot tell where a key lies.
+#[derive(Clone)]
+pub struct KeyedHash(Cmac128);
+
+impl KeyedHash {
+    /// The hash of `bytes`.
+    #[inline]
+    pub fn hash(&mut self, bytes: &[u8]) -> u64 {
+        self.0.update(bytes);
+        u128::from_le_bytes(self.0.finalize_reset().into_bytes().into()) as u64
+    }
+}

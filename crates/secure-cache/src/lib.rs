@@ -1,0 +1,238 @@
+//! Sealed storage in untrusted memory, after Aria's secure cache.
+//!
+//! There are two kinds of storage, and an index needs to know no more:
+//!
+//! - A **block** has a fixed size and place, and a trusted version. Versions are the leaves of a
+//!   Merkle tree in untrusted memory, of which the enclave holds the root and a cache.
+//! - A **record** has any size up to [`MAX_RECORD_LEN`] and no counter. It is as fresh as the
+//!   [`Record`] handle that names it, which holds its nonce and is kept in a block or another
+//!   record.
+//!
+//! A read returns the bytes last written, or an error. The first failed check stops the cache: all
+//! later calls fail the same way.
+#![forbid(unsafe_code)]
+
+mod blocks;
+mod heap;
+mod keys;
+mod pages;
+mod record;
+mod seal;
+mod tree;
+
+use std::sync::Arc;
+
+use sealkv_boundary::memory::{ChunkSource, Refused};
+
+pub use blocks::{BLOCK_LEN, Block, BlockArray};
+pub use heap::{MAX_RECORD_LEN, Need, Slot};
+pub use keys::{KeyedHash, RootKey};
+pub use record::{Record, RecordBuffer};
+pub use tree::TreeStats;
+
+use blocks::BlockStore;
+use heap::Heap;
+
+/// One shard's sealed storage.
+pub struct SecureCache {
+    store: BlockStore,
+    heap: Heap,
+    sealing: RecordBuffer,
+    fault: Option<Fault>,
+}
+
+/// The shape and budget of a [`SecureCache`].
+#[derive(Clone, Copy, Debug)]
+pub struct Config {
+    /// Enclave memory for cached tree nodes, bookkeeping included.
+    pub cache_bytes: usize,
+    /// Children of an inner tree node: a power of two from 2 to 64. A leaf holds twice as many
+    /// versions.
+    pub arity: usize,
+    /// How many recently used blocks stay in the enclave as plaintext: a power of two.
+    pub open_blocks: usize,
+}
+
+impl Config {
+    /// The usual shape, with `cache_bytes` for tree nodes.
+    pub fn with_budget(cache_bytes: usize) -> Self {
+        Self { cache_bytes, arity: 8, open_blocks: 256 }
+    }
+}
+
+/// Why an operation failed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Error {
+    /// The host refused more memory. Nothing was changed.
+    #[error("out of untrusted memory")]
+    OutOfMemory,
+    /// The cache has stopped for good.
+    #[error(transparent)]
+    Stopped(#[from] Fault),
+}
+
+/// Why a cache stopped.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Fault {
+    /// Untrusted memory did not hold what was written there.
+    #[error("untrusted memory failed an integrity check")]
+    Tampered,
+    /// All 2^48 nonces were used: nine years of a million writes a second.
+    #[error("all nonces are used")]
+    NoncesSpent,
+}
+
+impl From<Refused> for Error {
+    fn from(_: Refused) -> Self {
+        Self::OutOfMemory
+    }
+}
+
+/// Figures about a cache. None depends on a key or a value.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Stats {
+    /// The counter tree and its cache.
+    pub tree: TreeStats,
+    /// Untrusted bytes taken from the host.
+    pub mapped_bytes: usize,
+    /// Untrusted bytes that hold blocks and live records.
+    pub used_bytes: usize,
+}
+
+impl SecureCache {
+    /// An empty cache. `shard` must differ between caches that share `key`.
+    pub fn new(key: &RootKey, shard: u32, memory: Arc<dyn ChunkSource>, config: Config) -> Self {
+        Self {
+            store: BlockStore::new(key, shard, memory, config),
+            heap: Heap::new(),
+            sealing: RecordBuffer::default(),
+            fault: None,
+        }
+    }
+
+    /// Sets aside memory, so that allocating what `need` lists cannot fail until [`Self::release`].
+    pub fn reserve(&mut self, need: &Need) -> Result<(), Error> {
+        self.guard(|cache| cache.heap.reserve(&mut cache.store, need))
+    }
+
+    /// Ends all reservations.
+    #[inline]
+    pub fn release(&mut self) {
+        self.heap.release();
+    }
+
+    /// Makes `array` hold at least `len` blocks. Write a new block before reading it.
+    pub fn grow_blocks(&mut self, array: &mut BlockArray, len: usize) -> Result<(), Error> {
+        self.guard(|cache| cache.store.grow(array, len))
+    }
+
+    /// As [`Self::grow_blocks`], for work that can wait: it leaves reserved memory alone.
+    pub fn grow_blocks_if_spare(
+        &mut self,
+        array: &mut BlockArray,
+        len: usize,
+    ) -> Result<(), Error> {
+        if len > array.capacity() {
+            self.guard(|cache| {
+                cache
+                    .heap
+                    .make_spare(&mut cache.store, BlockArray::pages_for(len - array.capacity()))
+            })?;
+        }
+        self.grow_blocks(array, len)
+    }
+
+    /// Frees what `array` does not need for `len` blocks.
+    pub fn shrink_blocks(&mut self, array: &mut BlockArray, len: usize) {
+        self.store.shrink(array, len);
+    }
+
+    /// The latest contents of a block.
+    #[inline]
+    pub fn read_block(&mut self, array: &BlockArray, index: usize) -> Result<Block, Error> {
+        self.guard(|cache| Ok(*cache.store.read(array, index)?))
+    }
+
+    /// Seals a block under a new version.
+    #[inline]
+    pub fn write_block(
+        &mut self,
+        array: &BlockArray,
+        index: usize,
+        block: &Block,
+    ) -> Result<(), Error> {
+        self.guard(|cache| Ok(cache.store.write(array, index, block)?))
+    }
+
+    /// Starts fetching a block and its version into the CPU's cache.
+    #[inline]
+    pub fn prefetch_block(&self, array: &BlockArray, index: usize) {
+        self.store.prefetch(array, index);
+    }
+
+    /// Finds room for a record of `len` bytes, at most [`MAX_RECORD_LEN`].
+    #[inline]
+    pub fn allocate(&mut self, len: usize) -> Result<Slot, Error> {
+        self.guard(|cache| cache.heap.allocate(&mut cache.store, len))
+    }
+
+    /// Gives a slot back. This needs no memory.
+    pub fn free(&mut self, slot: Slot) -> Result<(), Error> {
+        self.guard(|cache| Ok(cache.heap.free(&mut cache.store, slot)?))
+    }
+
+    /// Seals `parts`, joined and padded with zeros, into `slot`. Any earlier handle to the slot
+    /// stops working.
+    #[inline]
+    pub fn write_record(&mut self, slot: Slot, parts: &[&[u8]]) -> Result<Record, Error> {
+        self.guard(|cache| Ok(record::write(&mut cache.store, &mut cache.sealing, slot, parts)?))
+    }
+
+    /// Unseals a record, padding included, into `buffer`.
+    #[inline]
+    pub fn read_record<'a>(
+        &mut self,
+        record: Record,
+        buffer: &'a mut RecordBuffer,
+    ) -> Result<&'a [u8], Error> {
+        self.guard(|cache| Ok(record::read(&cache.store, buffer, record)?))
+    }
+
+    /// Starts fetching a record into the CPU's cache.
+    #[inline]
+    pub fn prefetch_record(&self, record: Record) {
+        record::prefetch(&self.store, record);
+    }
+
+    /// Why the cache stopped, if it has.
+    #[inline]
+    pub fn fault(&self) -> Option<Fault> {
+        self.fault
+    }
+
+    /// The current figures.
+    pub fn stats(&self) -> Stats {
+        let tree = self.store.tree_stats();
+        Stats {
+            tree,
+            mapped_bytes: self.store.pages.size() + tree.mapped_bytes,
+            used_bytes: self.store.used_bytes() + self.heap.used_bytes(),
+        }
+    }
+
+    /// A fault can strike halfway through an update, so nothing may run after one.
+    #[inline(always)]
+    fn guard<T>(
+        &mut self,
+        operation: impl FnOnce(&mut Self) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        if let Some(fault) = self.fault {
+            return Err(fault.into());
+        }
+        operation(self).inspect_err(|error| {
+            if let Error::Stopped(fault) = error {
+                self.fault = Some(*fault);
+            }
+        })
+    }
+}

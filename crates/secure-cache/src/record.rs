@@ -1,0 +1,97 @@
+//! Sealed records of any size, in heap slots.
+
+use crate::Fault;
+use crate::blocks::BlockStore;
+use crate::heap::Slot;
+use crate::seal::{PLACE_BITS, Place, VERSION_BITS};
+
+/// The CPU's own prefetcher takes over on longer records.
+const MOST_PREFETCHED: usize = 512;
+
+/// Names one sealing of one slot. Whoever holds the latest handle can only read the latest record.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Record {
+    slot: Slot,
+    version: u64,
+}
+
+impl Record {
+    /// How many bits a handle takes.
+    pub const BITS: u32 = PLACE_BITS + VERSION_BITS;
+
+    /// Where the record lies.
+    #[inline]
+    pub fn slot(self) -> Slot {
+        self.slot
+    }
+
+    /// The handle in the low [`Self::BITS`] bits. It is never zero.
+    #[inline]
+    pub fn to_bits(self) -> u128 {
+        u128::from(self.slot.to_bits()) << VERSION_BITS | u128::from(self.version)
+    }
+
+    /// The reverse of [`Self::to_bits`], for bits from verified storage. Higher bits are ignored.
+    #[inline]
+    pub fn from_bits(bits: u128) -> Self {
+        Self {
+            slot: Slot::from_bits((bits >> VERSION_BITS) as u64 & ((1 << PLACE_BITS) - 1)),
+            version: bits as u64 & ((1 << VERSION_BITS) - 1),
+        }
+    }
+}
+
+/// Enclave memory to unseal a record into. It grows to the largest record that it has held.
+#[derive(Default)]
+pub struct RecordBuffer(Vec<u8>);
+
+impl RecordBuffer {
+    /// Starts with the record last read into this buffer.
+    #[inline]
+    pub fn contents(&self) -> &[u8] {
+        &self.0
+    }
+
+    #[inline]
+    fn take(&mut self, len: usize) -> &mut [u8] {
+        if self.0.len() < len {
+            self.0.resize(len.next_power_of_two(), 0);
+        }
+        &mut self.0[..len]
+    }
+}
+
+#[inline]
+pub(crate) fn write(
+    store: &mut BlockStore,
+    buffer: &mut RecordBuffer,
+    slot: Slot,
+    parts: &[&[u8]],
+) -> Result<Record, Fault> {
+    let sealed = buffer.take(slot.sealed_len());
+    let mut rest = &mut sealed[..slot.capacity()];
+    for part in parts {
+        let (filled, after) = rest.split_at_mut(part.len());
+        filled.copy_from_slice(part);
+        rest = after;
+    }
+    rest.fill(0);
+    let version = store.sealer.seal(Place::Record(slot.to_bits()), sealed)?;
+    store.pages.region.write(slot.offset(), sealed);
+    Ok(Record { slot, version })
+}
+
+#[inline]
+pub(crate) fn read<'a>(
+    store: &BlockStore,
+    buffer: &'a mut RecordBuffer,
+    Record { slot, version }: Record,
+) -> Result<&'a [u8], Fault> {
+    let sealed = store.pages.region.read(slot.offset(), buffer.take(slot.sealed_len()));
+    store.sealer.open(Place::Record(slot.to_bits()), version, sealed)
+}
+
+#[inline]
+pub(crate) fn prefetch(store: &BlockStore, Record { slot, .. }: Record) {
+    store.pages.region.prefetch(slot.offset(), slot.sealed_len().min(MOST_PREFETCHED));
+}

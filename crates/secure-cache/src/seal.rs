@@ -1,0 +1,126 @@
+//! AES-GCM over blocks and records.
+//!
+//! The 96-bit nonce is `kind (4 bits) | place (44) | version (48)`, so a seal opens only as the
+//! kind, at the place and with the version that it was made for. GCM's block counter has its own 32
+//! bits. Versions come from one counter in the enclave that never repeats, so no nonce does,
+//! whatever happens to untrusted memory.
+
+use aes::Aes128Enc;
+use aes_gcm::aead::consts::U12;
+use aes_gcm::{AeadInOut, AesGcm, KeyInit, Nonce};
+use sealkv_boundary::memory::Unverified;
+
+use crate::Fault;
+
+pub(crate) const TAG_LEN: usize = 16;
+pub(crate) const VERSION_BITS: u32 = 48;
+pub(crate) const PLACE_BITS: u32 = 44;
+
+#[derive(Clone, Copy)]
+pub(crate) enum Place {
+    /// A block, by the number of its counter.
+    Block(u64),
+    /// A record, by its slot's offset and size class.
+    Record(u64),
+}
+
+pub(crate) struct Sealer {
+    cipher: AesGcm<Aes128Enc, U12>,
+    last_version: u64,
+}
+
+impl Sealer {
+    pub fn new(key: [u8; 16]) -> Self {
+        Self { cipher: AesGcm::new(&key.into()), last_version: 0 }
+    }
+
+    /// Encrypts `buffer` in place, with the tag in its last bytes. Returns the version, never zero.
+    #[inline]
+    pub fn seal(&mut self, place: Place, buffer: &mut [u8]) -> Result<u64, Fault> {
+        let version = self.last_version + 1;
+        if version >> VERSION_BITS != 0 {
+            return Err(Fault::NoncesSpent);
+        }
+        self.last_version = version;
+        let (body, tag) = buffer.split_last_chunk_mut::<TAG_LEN>().expect("room for a tag");
+        *tag = self
+            .cipher
+            .encrypt_inout_detached(&nonce(place, version), &[], body.into())
+            .expect("a slot is far below GCM's length limit")
+            .into();
+        Ok(version)
+    }
+
+    /// Verifies and decrypts in place. Returns the plaintext.
+    #[inline]
+    pub fn open<'a>(
+        &self,
+        place: Place,
+        version: u64,
+        sealed: Unverified<'a>,
+    ) -> Result<&'a [u8], Fault> {
+        let opened = sealed.verify(|bytes| {
+            bytes.split_last_chunk_mut::<TAG_LEN>().is_some_and(|(body, tag)| {
+                self.cipher
+                    .decrypt_inout_detached(
+                        &nonce(place, version),
+                        &[],
+                        body.into(),
+                        (&*tag).into(),
+                    )
+                    .is_ok()
+            })
+        });
+        opened.map(|bytes| &bytes[..bytes.len() - TAG_LEN]).ok_or(Fault::Tampered)
+    }
+}
+
+#[inline]
+fn nonce(place: Place, version: u64) -> Nonce<U12> {
+    let (kind, id) = match place {
+        Place::Block(counter) => (1u128, counter),
+        Place::Record(slot) => (2, slot),
+    };
+    let bits = (kind << PLACE_BITS | u128::from(id)) << VERSION_BITS | u128::from(version);
+    let [nonce @ .., _, _, _, _] = bits.to_le_bytes();
+    nonce.into()
+}
+
+#[cfg(test)]
+mod tests {
+    use sealkv_boundary::memory::Region;
+    use sealkv_boundary::testing::TestMemory;
+
+    use super::*;
+    use crate::RootKey;
+    use crate::keys::Purpose;
+
+    fn sealer(shard: u32) -> Sealer {
+        Sealer::new(RootKey::new([9; 16]).derive(Purpose::Seal, shard))
+    }
+
+    #[test]
+    fn a_seal_opens_only_at_its_own_place_and_version() {
+        let mut region = Region::new(TestMemory::new());
+        region.grow_to(1).unwrap();
+        let mut buffer = [5; 48];
+        let version = sealer(0).seal(Place::Block(7), &mut buffer).unwrap();
+        region.write(0, &buffer);
+        let mut open = |shard, place, version| {
+            sealer(shard).open(place, version, region.read(0, &mut buffer)).map(<[u8]>::to_vec)
+        };
+        assert_eq!(open(0, Place::Block(7), version), Ok(vec![5; 32]));
+        assert_eq!(open(1, Place::Block(7), version), Err(Fault::Tampered));
+        assert_eq!(open(0, Place::Record(7), version), Err(Fault::Tampered));
+        assert_eq!(open(0, Place::Block(8), version), Err(Fault::Tampered));
+        assert_eq!(open(0, Place::Block(7), version + 1), Err(Fault::Tampered));
+    }
+
+    #[test]
+    fn sealing_stops_rather_than_reuse_a_nonce() {
+        let mut sealer = sealer(0);
+        sealer.last_version = (1 << VERSION_BITS) - 2;
+        assert_eq!(sealer.seal(Place::Block(0), &mut [0; 32]), Ok((1 << VERSION_BITS) - 1));
+        assert_eq!(sealer.seal(Place::Block(0), &mut [0; 32]), Err(Fault::NoncesSpent));
+    }
+}
