@@ -1,0 +1,178 @@
+//! A bucket: a block of eight links, and for the rest, a chain of small overflow records.
+//!
+//! A link is 128 bits, little-endian: the record's handle (92), the caller's marks (3), an overflow
+//! flag (1) and the key's hash (32). Links are packed from the front, and zero is no link. When
+//! more follow, the last link has the overflow flag and names the next overflow record.
+
+use sealkv_secure_cache::{
+    BLOCK_LEN, Block, BlockArray, Error, Record, RecordBuffer, SecureCache, Slot,
+};
+
+const LINK_LEN: usize = 16;
+const BLOCK_LINKS: usize = BLOCK_LEN / LINK_LEN;
+const OVERFLOW_LINKS: usize = 4;
+/// All overflow records are one size, so an insertion needs at most one slot of a known class.
+pub(crate) const OVERFLOW_LEN: usize = OVERFLOW_LINKS * LINK_LEN;
+
+const OVERFLOW_FLAG: u128 = 1 << (Record::BITS + 3);
+const HASH_SHIFT: u32 = 96;
+
+/// Three bits that the caller keeps with a key, and can see in a scan without opening its record.
+pub type Marks = u8;
+
+/// A bucket's reference to one key's record.
+#[derive(Clone, Copy)]
+pub struct Link(u128);
+
+impl Link {
+    #[inline]
+    pub(crate) fn new(hash: u32, marks: Marks, record: Record) -> Self {
+        Self(
+            u128::from(hash) << HASH_SHIFT
+                | u128::from(marks & 7) << Record::BITS
+                | record.to_bits(),
+        )
+    }
+
+    /// The key's hash.
+    #[inline]
+    pub fn hash(self) -> u32 {
+        (self.0 >> HASH_SHIFT) as u32
+    }
+
+    /// The marks that were stored with the key.
+    #[inline]
+    pub fn marks(self) -> Marks {
+        (self.0 >> Record::BITS) as u8 & 7
+    }
+
+    /// The record that holds the key and its payload.
+    #[inline]
+    pub fn record(self) -> Record {
+        Record::from_bits(self.0)
+    }
+
+    #[inline]
+    fn is_overflow(self) -> bool {
+        self.0 & OVERFLOW_FLAG != 0
+    }
+}
+
+/// A bucket in the enclave, with its whole chain.
+#[derive(Default)]
+pub(crate) struct Bucket {
+    pub links: Vec<Link>,
+    overflow: Vec<Slot>,
+    buffer: RecordBuffer,
+}
+
+impl Bucket {
+    pub fn clear(&mut self) {
+        self.links.clear();
+        self.overflow.clear();
+    }
+
+    #[inline]
+    pub fn load(
+        &mut self,
+        cache: &mut SecureCache,
+        blocks: &BlockArray,
+        number: usize,
+    ) -> Result<(), Error> {
+        self.clear();
+        self.links.extend(links_in(&cache.read_block(blocks, number)?));
+        while let Some(next) = self.links.pop_if(|link| link.is_overflow()) {
+            self.overflow.push(next.record().slot());
+            self.links.extend(links_in(cache.read_record(next.record(), &mut self.buffer)?));
+        }
+        Ok(())
+    }
+
+    /// Allocates what one more link needs, so that [`Self::store`] cannot run out of memory.
+    #[inline]
+    pub fn make_room(&mut self, cache: &mut SecureCache) -> Result<(), Error> {
+        if overflow_for(self.links.len() + 1) > self.overflow.len() {
+            self.overflow.push(cache.allocate(OVERFLOW_LEN)?);
+        }
+        Ok(())
+    }
+
+    /// Seals the chain from its tail, since each part holds the handle of the next.
+    #[inline]
+    pub fn store(
+        &mut self,
+        cache: &mut SecureCache,
+        blocks: &BlockArray,
+        number: usize,
+    ) -> Result<(), Error> {
+        self.trim_overflow(cache, overflow_for(self.links.len()))?;
+        let (mut links, mut next) = (&self.links[..], None);
+        for (depth, &slot) in self.overflow.iter().enumerate().rev() {
+            let (before, own) = links.split_at(BLOCK_LINKS - 1 + depth * (OVERFLOW_LINKS - 1));
+            let record = cache.write_record(slot, &[&encode::<OVERFLOW_LEN>(own, next)])?;
+            (links, next) = (before, Some(Link(OVERFLOW_FLAG | record.to_bits())));
+        }
+        cache.write_block(blocks, number, &encode(links, next))
+    }
+
+    pub fn free_overflow(&mut self, cache: &mut SecureCache) -> Result<(), Error> {
+        self.trim_overflow(cache, 0)
+    }
+
+    /// Moves the links whose hash has `bit` set to `other`. Two halves never need more overflow
+    /// records than the whole had.
+    pub fn split_into(&mut self, other: &mut Self, bit: u32) {
+        other.clear();
+        other.links.extend(self.links.extract_if(.., |link| link.hash() & bit != 0));
+        other.overflow.extend(self.overflow.drain(..overflow_for(other.links.len())));
+    }
+
+    /// Takes over `other`'s links, unless that would need memory.
+    pub fn absorb(&mut self, other: &mut Self) -> bool {
+        let fits = overflow_for(self.links.len() + other.links.len())
+            <= self.overflow.len() + other.overflow.len();
+        if fits {
+            self.links.append(&mut other.links);
+            self.overflow.append(&mut other.overflow);
+        }
+        fits
+    }
+
+    #[inline]
+    fn trim_overflow(&mut self, cache: &mut SecureCache, keep: usize) -> Result<(), Error> {
+        if self.overflow.len() == keep {
+            return Ok(());
+        }
+        self.overflow.drain(keep..).try_for_each(|slot| cache.free(slot))
+    }
+}
+
+/// The record that a look-up of `hash` will read first after `block`.
+#[inline]
+pub(crate) fn next_record(block: &Block, hash: u32) -> Option<Record> {
+    links_in(block).find(|link| link.hash() == hash || link.is_overflow()).map(Link::record)
+}
+
+#[inline]
+fn overflow_for(links: usize) -> usize {
+    links.saturating_sub(BLOCK_LINKS).div_ceil(OVERFLOW_LINKS - 1)
+}
+
+#[inline]
+fn links_in(bytes: &[u8]) -> impl Iterator<Item = Link> {
+    bytes
+        .as_chunks()
+        .0
+        .iter()
+        .map(|&link| Link(u128::from_le_bytes(link)))
+        .take_while(|link| link.0 != 0)
+}
+
+#[inline]
+fn encode<const LEN: usize>(links: &[Link], next: Option<Link>) -> [u8; LEN] {
+    let mut bytes = [0; LEN];
+    for (place, link) in bytes.as_chunks_mut().0.iter_mut().zip(links.iter().chain(&next)) {
+        *place = link.0.to_le_bytes();
+    }
+    bytes
+}

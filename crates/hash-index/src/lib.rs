@@ -1,0 +1,187 @@
+//! A hash table over sealed blocks that proves absence as strongly as presence.
+//!
+//! A bucket is one block. It lists, for each of its keys, the key's hash and the handle of the
+//! record that holds the key and its payload. The block's version makes that list current and
+//! complete, and each handle does the same for its record. So a key that is not in its bucket is
+//! not in the table. A matching hash only picks which record to open: full keys are compared.
+//!
+//! The table uses linear hashing: it grows and shrinks by one bucket at a time.
+#![forbid(unsafe_code)]
+
+mod bucket;
+mod entry;
+mod item;
+mod scan;
+
+use sealkv_secure_cache::{BlockArray, Error, Need, RecordBuffer, SecureCache};
+
+pub use bucket::{Link, Marks};
+pub use entry::Entry;
+pub use item::{Item, MAX_ITEM_LEN};
+pub use scan::Position;
+
+use bucket::Bucket;
+
+/// Keys for each bucket of eight, on average, above which the table grows. Fuller buckets save
+/// little memory, because more of them overflow.
+const MAX_LOAD: u64 = 5;
+/// The same, below which it shrinks.
+const MIN_LOAD: u64 = 1;
+/// A hash has 32 bits.
+const MAX_BUCKETS: usize = 1 << 31;
+
+/// A table of keys and payloads. Pass the same [`SecureCache`] to all of its methods.
+#[derive(Default)]
+pub struct HashIndex {
+    blocks: BlockArray,
+    /// Zero until the first insertion, so that an unused table costs nothing.
+    buckets: usize,
+    len: u64,
+}
+
+/// A key with its hash, which must be keyed with a secret.
+#[derive(Clone, Copy)]
+pub struct Key<'a> {
+    /// The key itself.
+    pub bytes: &'a [u8],
+    /// Its hash.
+    pub hash: u32,
+}
+
+/// Working memory for operations on any table.
+#[derive(Default)]
+pub struct Scratch {
+    bucket: Bucket,
+    sibling: Bucket,
+    record: RecordBuffer,
+}
+
+impl HashIndex {
+    /// The number of keys.
+    pub fn len(&self) -> u64 {
+        self.len
+    }
+
+    /// Whether there are no keys.
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// Looks a key up, to read, write or remove it.
+    #[inline]
+    pub fn entry<'a>(
+        &'a mut self,
+        cache: &'a mut SecureCache,
+        scratch: &'a mut Scratch,
+        key: Key<'a>,
+    ) -> Result<Entry<'a>, Error> {
+        Entry::find(self, cache, scratch, key)
+    }
+
+    /// Adds to `need` the most that storing one item can allocate.
+    pub fn need_for_item(need: &mut Need, key_len: usize, payload_len: usize) {
+        need.records(item::encoded_len(key_len, payload_len), 1);
+        need.records(bucket::OVERFLOW_LEN, 1);
+    }
+
+    /// Adds to `need` what this table allocates on its first insertion.
+    pub fn need_for_table(&self, need: &mut Need) {
+        if self.buckets == 0 {
+            need.block_array(1);
+        }
+    }
+
+    /// The first step of looking ahead: starts fetching the bucket for `hash`.
+    #[inline]
+    pub fn prefetch_bucket(&self, cache: &SecureCache, hash: u32) {
+        if self.buckets > 0 {
+            cache.prefetch_block(&self.blocks, self.bucket_of(hash));
+        }
+    }
+
+    /// The second step: opens the bucket, and starts fetching the record for `hash`.
+    #[inline]
+    pub fn prefetch_record(&self, cache: &mut SecureCache, hash: u32) -> Result<(), Error> {
+        if self.buckets > 0
+            && let Some(record) =
+                bucket::next_record(&cache.read_block(&self.blocks, self.bucket_of(hash))?, hash)
+        {
+            cache.prefetch_record(record);
+        }
+        Ok(())
+    }
+
+    /// Frees the last bucket, and passes each of its links to `dispose`, which must free the
+    /// record. Returns false once nothing is left. After the first call, only this method may be
+    /// used on the table.
+    pub fn dismantle(
+        &mut self,
+        cache: &mut SecureCache,
+        scratch: &mut Scratch,
+        mut dispose: impl FnMut(&mut SecureCache, &mut RecordBuffer, Link) -> Result<(), Error>,
+    ) -> Result<bool, Error> {
+        if let Some(last) = self.buckets.checked_sub(1) {
+            scratch.bucket.load(cache, &self.blocks, last)?;
+            for &link in &scratch.bucket.links {
+                dispose(cache, &mut scratch.record, link)?;
+            }
+            self.len -= scratch.bucket.links.len() as u64;
+            scratch.bucket.free_overflow(cache)?;
+            self.buckets = last;
+            cache.shrink_blocks(&mut self.blocks, last);
+        }
+        Ok(self.buckets > 0)
+    }
+
+    #[inline]
+    fn bucket_of(&self, hash: u32) -> usize {
+        let span = self.buckets.next_power_of_two();
+        let bucket = hash as usize & (span - 1);
+        if bucket < self.buckets { bucket } else { bucket - span / 2 }
+    }
+
+    /// The bucket from which `bucket` was split.
+    fn parent_of(bucket: usize) -> usize {
+        bucket - (1 << bucket.ilog2())
+    }
+
+    /// Splits one bucket if the table is too full. Without memory to spare, it stays so for now.
+    #[inline]
+    fn grow(&mut self, cache: &mut SecureCache, scratch: &mut Scratch) -> Result<(), Error> {
+        if self.len <= self.buckets as u64 * MAX_LOAD || self.buckets == MAX_BUCKETS {
+            return Ok(());
+        }
+        let new = self.buckets;
+        match cache.grow_blocks_if_spare(&mut self.blocks, new + 1) {
+            Err(Error::OutOfMemory) => return Ok(()),
+            other => other?,
+        }
+        let (old, Scratch { bucket, sibling, .. }) = (Self::parent_of(new), scratch);
+        bucket.load(cache, &self.blocks, old)?;
+        bucket.split_into(sibling, 1 << new.ilog2());
+        bucket.store(cache, &self.blocks, old)?;
+        sibling.store(cache, &self.blocks, new)?;
+        self.buckets += 1;
+        Ok(())
+    }
+
+    /// Merges up to two buckets away if the table is too empty: enough to keep pace with removals.
+    fn shrink(&mut self, cache: &mut SecureCache, scratch: &mut Scratch) -> Result<(), Error> {
+        for _ in 0..2 {
+            if self.buckets == 1 || self.len >= self.buckets as u64 * MIN_LOAD {
+                break;
+            }
+            let last = self.buckets - 1;
+            let (parent, Scratch { bucket, sibling, .. }) = (Self::parent_of(last), &mut *scratch);
+            bucket.load(cache, &self.blocks, parent)?;
+            sibling.load(cache, &self.blocks, last)?;
+            if !bucket.absorb(sibling) {
+                break;
+            }
+            bucket.store(cache, &self.blocks, parent)?;
+            self.buckets = last;
+            cache.shrink_blocks(&mut self.blocks, last);
+        }
+        Ok(())
+    }
+}
