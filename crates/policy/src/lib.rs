@@ -1,0 +1,107 @@
+//! What the owner decides, and the messages that carry it from the keeper to the enclave.
+//!
+//! Whatever bears on security is in the [`Policy`], which reaches the enclave only over the
+//! keeper's attested connection. None of it comes from the host.
+#![forbid(unsafe_code)]
+
+pub mod message;
+mod rule;
+
+use serde::{Deserialize, Serialize};
+
+pub use rule::{BadRule, Category, Rule};
+
+/// The number of databases, as in Redis.
+pub const DATABASES: usize = 16;
+/// The most connections that a store admits.
+pub const MAX_CLIENTS: u32 = 10_000;
+
+/// A SHA-256 hash.
+pub type Digest = [u8; 32];
+
+/// The part of the owner's policy that the enclave enforces.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Policy {
+    /// Who may connect. With no user named `default`, every client must log in.
+    pub users: Vec<User>,
+    /// The most connections at a time, up to [`MAX_CLIENTS`].
+    pub max_clients: u32,
+    /// Enclave memory for the secure cache. A change takes effect at the next start.
+    pub cache_bytes: u64,
+    /// How long the store serves without the keeper.
+    pub lease: Lease,
+    /// What a write survives.
+    pub durability: Durability,
+}
+
+/// A name, the ways to prove it, and what it may do.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct User {
+    /// The name, as given to `AUTH`.
+    pub name: String,
+    /// Whether any password will do. A `default` user with this set needs no login at all.
+    pub no_password: bool,
+    /// Hashes of the passwords.
+    pub passwords: Vec<Digest>,
+    /// Hashes of DER `SubjectPublicKeyInfo`s. A client certificate for one of these keys logs in.
+    pub client_keys: Vec<Digest>,
+    /// Applied in order to a user who may do nothing.
+    pub rules: Vec<Rule>,
+    /// Bit `n` is set if the user may use database `n`.
+    pub databases: u16,
+}
+
+/// The bounds on serving without a fresh word from the keeper.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Lease {
+    /// How often the enclave asks for a heartbeat.
+    pub heartbeat_millis: u64,
+    /// The most that the host's clock may add to the keeper's last time.
+    pub clock_cap_millis: u64,
+    /// How long a heartbeat lets the store serve, by the host's clock.
+    pub millis: u64,
+    /// How many requests a heartbeat lets it serve. This bound holds even if the host's clock stops.
+    pub requests: u64,
+}
+
+/// What a write survives.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Durability {
+    /// Nothing is stored. A restart leaves the store empty.
+    None,
+}
+
+impl Policy {
+    /// The defaults, for these users.
+    pub fn with_users(users: Vec<User>) -> Self {
+        Self {
+            users,
+            max_clients: MAX_CLIENTS,
+            cache_bytes: 64 << 20,
+            lease: Lease {
+                heartbeat_millis: 500,
+                clock_cap_millis: 2_000,
+                millis: 30_000,
+                requests: 10_000_000,
+            },
+            durability: Durability::None,
+        }
+    }
+}
+
+impl User {
+    /// A `default` user who needs no password and may do everything.
+    pub fn open_default() -> Self {
+        Self {
+            name: "default".into(),
+            no_password: true,
+            passwords: Vec::new(),
+            client_keys: Vec::new(),
+            rules: vec![
+                Rule::Keys { read: true, write: true, pattern: "*".into() },
+                Rule::All { allow: true },
+            ],
+            databases: u16::MAX,
+        }
+    }
+}

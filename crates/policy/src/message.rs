@@ -1,0 +1,162 @@
+//! The conversation between keeper and enclave.
+//!
+//! The keeper dials the TLS listener, asks for the evidence certificate, and proves the key that
+//! the enclave pinned. Only once it has accepted the evidence does it send anything:
+//!
+//! 1. The keeper sends [`ToEnclave::Provision`], on every connection. The enclave answers
+//!    [`ToKeeper::Provisioned`], then [`ToKeeper::Challenge`].
+//! 2. The keeper answers each challenge at once with a [`ToEnclave::Heartbeat`]. The first one
+//!    unlocks the store. The enclave sends the next challenge when the policy says it is due.
+//! 3. The keeper may send a new policy or certificate at any time.
+//!
+//! A newer connection from the keeper replaces an older one. A message is its length (4 bytes,
+//! little-endian), [`VERSION`] (1 byte), then its `postcard` encoding.
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use zeroize::{Zeroize, Zeroizing};
+
+use crate::Policy;
+
+/// Keeper and enclave must agree on this.
+pub const VERSION: u8 = 1;
+/// The longest message, which bounds the size of a policy.
+pub const MAX_LEN: usize = 1 << 20;
+
+/// Binds a heartbeat to the challenge that asked for it.
+pub type Nonce = [u8; 16];
+
+/// From the keeper.
+#[derive(Serialize, Deserialize)]
+pub enum ToEnclave {
+    /// All that the enclave needs in order to serve.
+    Provision {
+        /// The owner's keys for stored data, oldest first.
+        data_keys: Vec<DataKey>,
+        /// The policy.
+        policy: Policy,
+        /// The certificate for clients.
+        certificate: CertificateChain,
+    },
+    /// Replaces the policy. The enclave answers [`ToKeeper::PolicyApplied`] or
+    /// [`ToKeeper::Refused`].
+    Policy(Policy),
+    /// Replaces the certificate for new connections.
+    Certificate(CertificateChain),
+    /// Renews the lease, and tells the time.
+    Heartbeat {
+        /// From the challenge that this answers.
+        nonce: Nonce,
+        /// The keeper's clock.
+        unix_millis: u64,
+    },
+}
+
+/// From the enclave.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum ToKeeper {
+    /// The enclave took the keys, the policy and the certificate.
+    Provisioned {
+        /// False if this enclave was provisioned before, and so still holds its data.
+        started_empty: bool,
+    },
+    /// The new policy is in force.
+    PolicyApplied,
+    /// The enclave cannot take what was sent, and keeps what it had.
+    Refused {
+        /// Why, for the owner.
+        reason: String,
+    },
+    /// Asks for a heartbeat.
+    Challenge(Nonce),
+}
+
+/// DER certificates, starting with the one for the enclave's TLS key.
+pub type CertificateChain = Vec<Vec<u8>>;
+
+/// One generation of the owner's key for stored data.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct DataKey {
+    /// Counts from one.
+    pub generation: u32,
+    /// The key.
+    pub secret: [u8; 32],
+}
+
+impl Drop for DataKey {
+    fn drop(&mut self) {
+        self.secret.zeroize();
+    }
+}
+
+/// Why bytes are not a message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum BadMessage {
+    /// It is longer than [`MAX_LEN`].
+    #[error("a keeper message is longer than {MAX_LEN} bytes")]
+    TooLong,
+    /// The other side is of another release.
+    #[error("the other side speaks keeper protocol {0}, and this side {VERSION}")]
+    Version(u8),
+    /// It does not decode.
+    #[error("a keeper message is malformed")]
+    Malformed,
+}
+
+/// The bytes to send for a message.
+pub fn encode(message: &impl Serialize) -> Result<Zeroizing<Vec<u8>>, BadMessage> {
+    // Sized first, so that growing leaves no copy of a key behind.
+    let size = postcard::serialize_with_flavor(message, postcard::ser_flavors::Size::default());
+    let len = 1 + size.map_err(|_| BadMessage::Malformed)?;
+    if len > MAX_LEN {
+        return Err(BadMessage::TooLong);
+    }
+    let mut bytes = Zeroizing::new(vec![VERSION; 4 + len]);
+    bytes[..4].copy_from_slice(&(len as u32).to_le_bytes());
+    postcard::to_slice(message, &mut bytes[5..]).map_err(|_| BadMessage::Malformed)?;
+    Ok(bytes)
+}
+
+/// The first message in `bytes` and how many bytes it takes, or `None` if it is not all there yet.
+pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<Option<(T, usize)>, BadMessage> {
+    let Some((len, rest)) = bytes.split_first_chunk() else { return Ok(None) };
+    let len = u32::from_le_bytes(*len) as usize;
+    if len > MAX_LEN {
+        return Err(BadMessage::TooLong);
+    }
+    match rest.get(..len) {
+        None => Ok(None),
+        Some([VERSION, body @ ..]) => match postcard::take_from_bytes(body) {
+            Ok((message, [])) => Ok(Some((message, 4 + len))),
+            _ => Err(BadMessage::Malformed),
+        },
+        Some([other, ..]) => Err(BadMessage::Version(*other)),
+        Some([]) => Err(BadMessage::Malformed),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_message_decodes_once_it_is_whole() {
+        let sent = ToKeeper::Challenge([7; 16]);
+        let bytes = encode(&sent).unwrap();
+        for len in 0..bytes.len() {
+            assert_eq!(decode::<ToKeeper>(&bytes[..len]), Ok(None));
+        }
+        assert_eq!(decode(&[&bytes[..], b"more"].concat()), Ok(Some((sent, bytes.len()))));
+    }
+
+    #[test]
+    fn bad_messages_are_refused_by_cause() {
+        assert_eq!(decode::<ToKeeper>(&[0xff; 4]), Err(BadMessage::TooLong));
+        assert_eq!(
+            decode::<ToKeeper>(&[2, 0, 0, 0, VERSION + 1, 1]),
+            Err(BadMessage::Version(VERSION + 1))
+        );
+        assert_eq!(decode::<ToKeeper>(&[2, 0, 0, 0, VERSION, 99]), Err(BadMessage::Malformed));
+        assert_eq!(decode::<ToKeeper>(&[3, 0, 0, 0, VERSION, 1, 0]), Err(BadMessage::Malformed));
+    }
+}
