@@ -24,6 +24,7 @@ impl<'a> Entry<'a> {
     ) -> Result<Self, Error> {
         let mut found = None;
         if index.buckets == 0 {
+            cache.check()?;
             scratch.bucket.clear();
         } else {
             scratch.bucket.load(cache, &index.blocks, index.bucket_of(key.hash))?;
@@ -74,10 +75,7 @@ impl<'a> Entry<'a> {
 
         if let Some(place) = found {
             let old = bucket.links[place].record().slot();
-            let slot = match if old.suits(len) { Ok(old) } else { cache.allocate(len) } {
-                Err(Error::OutOfMemory) if len <= old.capacity() => old,
-                other => other?,
-            };
+            let slot = cache.reallocate(old, len)?;
             bucket.links[place] =
                 Link::new(key.hash, marks, item::write(cache, slot, key.bytes, payload)?);
             bucket.store(cache, &index.blocks, index.bucket_of(key.hash))?;

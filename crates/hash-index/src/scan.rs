@@ -30,6 +30,7 @@ impl HashIndex {
         mut visit: impl FnMut(&mut SecureCache, &mut RecordBuffer, Link) -> Result<(), E>,
     ) -> Result<Option<Position>, E> {
         if self.buckets == 0 {
+            cache.check()?;
             return Ok(None);
         }
         let number = self.bucket_of(from.reverse_bits());

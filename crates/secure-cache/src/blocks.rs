@@ -48,17 +48,21 @@ impl BlockArray {
     fn locate(&self, index: usize) -> (usize, u64) {
         let Segment { page, run } = self.segments[index / BLOCKS_PER_PAGE];
         let within = index % BLOCKS_PER_PAGE;
-        (
-            page as usize * PAGE_LEN + within * SEALED_LEN,
-            (run as usize * BLOCKS_PER_PAGE + within) as u64,
-        )
+        (page as usize * PAGE_LEN + within * SEALED_LEN, counter_in_run(run, within))
     }
+}
+
+#[inline]
+pub(crate) fn counter_in_run(run: u32, within: usize) -> u64 {
+    (run as usize * BLOCKS_PER_PAGE + within) as u64
 }
 
 pub(crate) struct BlockStore {
     pub pages: Pages,
     pub sealer: Sealer,
-    tree: CounterTree,
+    pub tree: CounterTree,
+    /// Pages that belong to arrays.
+    array_pages: usize,
     runs: usize,
     free_runs: Vec<u32>,
     /// Recently used blocks, direct-mapped by counter and written through. A batch opens its
@@ -86,6 +90,7 @@ impl BlockStore {
             pages: Pages::new(memory.clone()),
             sealer: Sealer::new(key.derive(Purpose::Seal, shard)),
             tree: CounterTree::new(key.derive(Purpose::Tree, shard), memory, config),
+            array_pages: 0,
             runs: 0,
             free_runs: Vec::new(),
             open: vec![
@@ -96,19 +101,26 @@ impl BlockStore {
         }
     }
 
-    pub fn grow(&mut self, array: &mut BlockArray, len: usize) -> Result<(), Error> {
+    /// Takes free pages and runs, of which there must be enough.
+    pub fn grow(&mut self, array: &mut BlockArray, len: usize) {
         while array.capacity() < len {
-            self.reserve_counters(1)?;
-            let page = self.pages.take()?;
-            let run = self.free_runs.pop().expect("a run was just reserved");
-            array.segments.push(Segment { page, run });
+            array.segments.push(Segment { page: self.pages.take(), run: self.take_run() });
+            self.array_pages += 1;
         }
-        Ok(())
     }
 
-    /// Makes sure that the tree has counters for `pages` more pages of blocks.
-    pub fn reserve_counters(&mut self, pages: usize) -> Result<(), Error> {
-        while self.free_runs.len() < pages {
+    pub fn take_run(&mut self) -> u32 {
+        self.free_runs.pop().expect("the heap made room first")
+    }
+
+    pub fn give_back_run(&mut self, run: u32) {
+        self.free_runs.push(run);
+    }
+
+    /// Makes sure of `count` free runs. Each has counters for one page.
+    #[inline]
+    pub fn ensure_runs(&mut self, count: usize) -> Result<(), Error> {
+        while self.free_runs.len() < count {
             self.tree.grow_to(((self.runs + 1) * BLOCKS_PER_PAGE) as u64)?;
             self.free_runs.push(self.runs as u32);
             self.runs += 1;
@@ -121,6 +133,10 @@ impl BlockStore {
         for Segment { page, run } in array.segments.drain(keep..) {
             self.pages.give_back(page);
             self.free_runs.push(run);
+            self.array_pages -= 1;
+        }
+        if array.segments.capacity() > 4 * keep {
+            array.segments.shrink_to(2 * keep);
         }
     }
 
@@ -161,7 +177,7 @@ impl BlockStore {
     }
 
     pub fn used_bytes(&self) -> usize {
-        (self.runs - self.free_runs.len()) * PAGE_LEN
+        self.array_pages * PAGE_LEN
     }
 
     pub fn tree_stats(&self) -> TreeStats {

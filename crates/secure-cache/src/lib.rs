@@ -1,9 +1,10 @@
 //! Sealed storage in untrusted memory, after Aria's secure cache.
 //!
-//! There are two kinds of storage, and an index needs to know no more:
+//! There are three kinds of storage, and an index needs to know no more:
 //!
 //! - A **block** has a fixed size and place, and a trusted version. Versions are the leaves of a
 //!   Merkle tree in untrusted memory, of which the enclave holds the root and a cache.
+//! - A **large block** has a trusted version too, but is allocated and freed on its own.
 //! - A **record** has any size up to [`MAX_RECORD_LEN`] and no counter. It is as fresh as the
 //!   [`Record`] handle that names it, which holds its nonce and is kept in a block or another
 //!   record.
@@ -15,6 +16,7 @@
 mod blocks;
 mod heap;
 mod keys;
+mod large;
 mod pages;
 mod record;
 mod seal;
@@ -27,11 +29,18 @@ use sealkv_boundary::memory::{ChunkSource, Refused};
 pub use blocks::{BLOCK_LEN, Block, BlockArray};
 pub use heap::{MAX_RECORD_LEN, Need, Slot};
 pub use keys::{KeyedHash, RootKey};
+pub use large::{LARGE_BLOCK_LENS, LargeBlock};
 pub use record::{Record, RecordBuffer};
 pub use tree::TreeStats;
 
 use blocks::BlockStore;
 use heap::Heap;
+
+/// The most enclave memory that a cache keeps about one chunk of untrusted memory, beyond
+/// [`Config::cache_bytes`]. A [`ChunkSource`] that charges this to a budget bounds the cache.
+///
+/// A page has 30 bytes at most in lists that may be half empty, and a chunk has sixteen pages.
+pub const BOOKKEEPING_PER_CHUNK: usize = 1024;
 
 /// One shard's sealed storage.
 pub struct SecureCache {
@@ -111,6 +120,9 @@ impl SecureCache {
     }
 
     /// Sets aside memory, so that allocating what `need` lists cannot fail until [`Self::release`].
+    ///
+    /// Reservations overlap and do not add up: a step may reserve again what was reserved for the
+    /// whole, and that cannot fail. So list in one `need` all that must succeed together.
     pub fn reserve(&mut self, need: &Need) -> Result<(), Error> {
         self.guard(|cache| cache.heap.reserve(&mut cache.store, need))
     }
@@ -123,7 +135,7 @@ impl SecureCache {
 
     /// Makes `array` hold at least `len` blocks. Write a new block before reading it.
     pub fn grow_blocks(&mut self, array: &mut BlockArray, len: usize) -> Result<(), Error> {
-        self.guard(|cache| cache.store.grow(array, len))
+        self.guard(|cache| cache.heap.grow_blocks(&mut cache.store, array, len, false))
     }
 
     /// As [`Self::grow_blocks`], for work that can wait: it leaves reserved memory alone.
@@ -132,14 +144,7 @@ impl SecureCache {
         array: &mut BlockArray,
         len: usize,
     ) -> Result<(), Error> {
-        if len > array.capacity() {
-            self.guard(|cache| {
-                cache
-                    .heap
-                    .make_spare(&mut cache.store, BlockArray::pages_for(len - array.capacity()))
-            })?;
-        }
-        self.grow_blocks(array, len)
+        self.guard(|cache| cache.heap.grow_blocks(&mut cache.store, array, len, true))
     }
 
     /// Frees what `array` does not need for `len` blocks.
@@ -176,13 +181,34 @@ impl SecureCache {
         self.guard(|cache| cache.heap.allocate(&mut cache.store, len))
     }
 
+    /// As [`Self::allocate`], for a record that can do without: it leaves reserved memory alone.
+    pub fn allocate_if_spare(&mut self, len: usize) -> Result<Slot, Error> {
+        self.guard(|cache| cache.heap.allocate_spare(&mut cache.store, len))
+    }
+
+    /// Finds the best slot for a record of `len` bytes that replaces the one in `old`. That may be
+    /// `old`; if not, the caller frees `old`. A record that fits `old` needs no memory.
+    #[inline]
+    pub fn reallocate(&mut self, old: Slot, len: usize) -> Result<Slot, Error> {
+        if old.suits(len) {
+            return Ok(old);
+        }
+        if len > old.capacity() {
+            return self.allocate(len);
+        }
+        match self.allocate_if_spare(len) {
+            Err(Error::OutOfMemory) => Ok(old),
+            other => other,
+        }
+    }
+
     /// Gives a slot back. This needs no memory.
     pub fn free(&mut self, slot: Slot) -> Result<(), Error> {
         self.guard(|cache| Ok(cache.heap.free(&mut cache.store, slot)?))
     }
 
-    /// Seals `parts`, joined and padded with zeros, into `slot`. Any earlier handle to the slot
-    /// stops working.
+    /// Seals `parts`, joined and padded with zeros, into `slot`. Drop any earlier handle to the
+    /// slot: the host can put back the bytes that it opens.
     #[inline]
     pub fn write_record(&mut self, slot: Slot, parts: &[&[u8]]) -> Result<Record, Error> {
         self.guard(|cache| Ok(record::write(&mut cache.store, &mut cache.sealing, slot, parts)?))
@@ -210,6 +236,13 @@ impl SecureCache {
         self.fault
     }
 
+    /// Fails if the cache has stopped. An index calls this before it answers from enclave memory
+    /// alone, since a fault may have left that halfway through an update.
+    #[inline]
+    pub fn check(&self) -> Result<(), Error> {
+        self.fault.map_or(Ok(()), |fault| Err(fault.into()))
+    }
+
     /// The current figures.
     pub fn stats(&self) -> Stats {
         let tree = self.store.tree_stats();
@@ -226,9 +259,7 @@ impl SecureCache {
         &mut self,
         operation: impl FnOnce(&mut Self) -> Result<T, Error>,
     ) -> Result<T, Error> {
-        if let Some(fault) = self.fault {
-            return Err(fault.into());
-        }
+        self.check()?;
         operation(self).inspect_err(|error| {
             if let Error::Stopped(fault) = error {
                 self.fault = Some(*fault);

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use sealkv_boundary::memory::{CHUNK_LEN, ChunkSource, Refused, Region};
 
 pub(crate) const PAGE_LEN: usize = 128 << 10;
+pub(crate) const PAGES_PER_CHUNK: usize = CHUNK_LEN / PAGE_LEN;
 /// A slot's offset, in words, must fit the 37 bits that a record handle has for it.
 const MAX_SIZE: usize = 1 << 40;
 
@@ -43,11 +44,8 @@ impl Pages {
         Ok(())
     }
 
-    pub fn take(&mut self) -> Result<PageNumber, Refused> {
-        if self.free.is_empty() {
-            self.grow()?;
-        }
-        self.free.pop().ok_or(Refused)
+    pub fn take(&mut self) -> PageNumber {
+        self.free.pop().expect("the heap made room first")
     }
 
     pub fn give_back(&mut self, page: PageNumber) {

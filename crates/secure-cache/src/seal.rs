@@ -22,6 +22,8 @@ pub(crate) enum Place {
     Block(u64),
     /// A record, by its slot's offset and size class.
     Record(u64),
+    /// A large block, by the number of its counter.
+    LargeBlock(u64),
 }
 
 pub(crate) struct Sealer {
@@ -51,7 +53,8 @@ impl Sealer {
         Ok(version)
     }
 
-    /// Verifies and decrypts in place. Returns the plaintext.
+    /// Verifies and decrypts in place. Returns the plaintext. Bytes that fail are wiped, so that the
+    /// buffer's owner cannot come upon them later.
     #[inline]
     pub fn open<'a>(
         &self,
@@ -60,7 +63,7 @@ impl Sealer {
         sealed: Unverified<'a>,
     ) -> Result<&'a [u8], Fault> {
         let opened = sealed.verify(|bytes| {
-            bytes.split_last_chunk_mut::<TAG_LEN>().is_some_and(|(body, tag)| {
+            let sound = bytes.split_last_chunk_mut::<TAG_LEN>().is_some_and(|(body, tag)| {
                 self.cipher
                     .decrypt_inout_detached(
                         &nonce(place, version),
@@ -69,7 +72,11 @@ impl Sealer {
                         (&*tag).into(),
                     )
                     .is_ok()
-            })
+            });
+            if !sound {
+                bytes.fill(0);
+            }
+            sound
         });
         opened.map(|bytes| &bytes[..bytes.len() - TAG_LEN]).ok_or(Fault::Tampered)
     }
@@ -80,6 +87,7 @@ fn nonce(place: Place, version: u64) -> Nonce<U12> {
     let (kind, id) = match place {
         Place::Block(counter) => (1u128, counter),
         Place::Record(slot) => (2, slot),
+        Place::LargeBlock(counter) => (3, counter),
     };
     let bits = (kind << PLACE_BITS | u128::from(id)) << VERSION_BITS | u128::from(version);
     let [nonce @ .., _, _, _, _] = bits.to_le_bytes();
@@ -112,8 +120,10 @@ mod tests {
         assert_eq!(open(0, Place::Block(7), version), Ok(vec![5; 32]));
         assert_eq!(open(1, Place::Block(7), version), Err(Fault::Tampered));
         assert_eq!(open(0, Place::Record(7), version), Err(Fault::Tampered));
+        assert_eq!(open(0, Place::LargeBlock(7), version), Err(Fault::Tampered));
         assert_eq!(open(0, Place::Block(8), version), Err(Fault::Tampered));
         assert_eq!(open(0, Place::Block(7), version + 1), Err(Fault::Tampered));
+        assert_eq!(buffer, [0; 48], "bytes that failed the check are gone");
     }
 
     #[test]

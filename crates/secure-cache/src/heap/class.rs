@@ -2,35 +2,41 @@
 
 use sealkv_boundary::memory::WORD_LEN;
 
+use crate::large::LARGE_BLOCK_LENS;
 use crate::pages::{PAGE_LEN, PageNumber};
 use crate::seal::TAG_LEN;
 
 /// The longest record: one to a page.
 pub const MAX_RECORD_LEN: usize = PAGE_LEN - TAG_LEN;
 
-pub(super) const CLASSES: usize = 84;
+const RECORD_CLASSES: usize = 84;
+pub(super) const CLASSES: usize = RECORD_CLASSES + LARGE_BLOCK_LENS.len();
 pub(super) const MIN_SLOT_LEN: usize = 32;
 /// Up to here there is a class for every word.
 const FINE_LIMIT: usize = 256;
 const CLASS_BITS: u32 = 7;
 
 /// Slot sizes, tag included: every word up to 256 bytes, then eight to a doubling up to 16 KiB,
-/// then a seventh, a sixth and so on of a page.
+/// then a seventh, a sixth and so on of a page. The sizes of large blocks follow.
 const SLOT_LENS: [u32; CLASSES] = {
     let mut lens = [0; CLASSES];
     let (mut class, mut len) = (0, MIN_SLOT_LEN);
-    while class < CLASSES {
+    while class < RECORD_CLASSES {
         lens[class] = len as u32;
         class += 1;
         len = if len < FINE_LIMIT {
             len + WORD_LEN
         } else if len < PAGE_LEN / 8 {
             len + (1 << len.ilog2()) / 8
-        } else if class < CLASSES {
-            PAGE_LEN / (CLASSES - class) / WORD_LEN * WORD_LEN
+        } else if class < RECORD_CLASSES {
+            PAGE_LEN / (RECORD_CLASSES - class) / WORD_LEN * WORD_LEN
         } else {
             len
         };
+    }
+    while class < CLASSES {
+        lens[class] = LARGE_BLOCK_LENS[class - RECORD_CLASSES] as u32;
+        class += 1;
     }
     lens
 };
@@ -47,8 +53,19 @@ impl Class {
         Self(if sealed <= FINE_LIMIT {
             sealed.saturating_sub(MIN_SLOT_LEN).div_ceil(WORD_LEN)
         } else {
-            SLOT_LENS.partition_point(|&slot| (slot as usize) < sealed)
+            SLOT_LENS[..RECORD_CLASSES].partition_point(|&slot| (slot as usize) < sealed)
         } as u8)
+    }
+
+    pub fn of_large_block(len: usize) -> Self {
+        let number = LARGE_BLOCK_LENS.iter().position(|&listed| listed == len);
+        Self((RECORD_CLASSES + number.expect("a size of large block")) as u8)
+    }
+
+    /// Whether its slots are large blocks.
+    #[inline]
+    pub fn has_counters(self) -> bool {
+        self.index() >= RECORD_CLASSES
     }
 
     #[inline]
@@ -89,6 +106,11 @@ impl Slot {
         Self(((offset / WORD_LEN) as u64) << CLASS_BITS | u64::from(class.0))
     }
 
+    pub(crate) fn of_large_block(offset: usize, len: usize) -> Self {
+        let page = (offset / PAGE_LEN) as PageNumber;
+        Self::new(page, Class::of_large_block(len), offset % PAGE_LEN / len)
+    }
+
     #[inline]
     pub(super) fn class(self) -> Class {
         Class(self.0 as u8 & ((1 << CLASS_BITS) - 1))
@@ -126,7 +148,7 @@ mod tests {
 
     #[test]
     fn every_length_gets_the_smallest_class_that_holds_it() {
-        assert!(SLOT_LENS.is_sorted_by(|a, b| a < b));
+        assert!(SLOT_LENS[..RECORD_CLASSES].is_sorted_by(|a, b| a < b));
         for len in 0..=MAX_RECORD_LEN {
             let class = Class::of(len);
             assert!(class.slot_len() >= len + TAG_LEN && class.slot_len().is_multiple_of(WORD_LEN));

@@ -4,9 +4,9 @@
 //! sealed blocks, so the host cannot make the heap hand out a slot twice. A full page needs no map.
 
 use super::class::{Class, MIN_SLOT_LEN};
+use crate::Fault;
 use crate::blocks::{BLOCK_LEN, BlockArray, BlockStore};
 use crate::pages::{PAGE_LEN, PageNumber};
-use crate::{Error, Fault};
 
 const SLOTS_PER_BLOCK: usize = BLOCK_LEN * 8;
 const MOST_SLOTS: usize = PAGE_LEN / MIN_SLOT_LEN;
@@ -50,9 +50,14 @@ impl FreeMap {
 pub(super) struct SealedMaps(BlockArray);
 
 impl SealedMaps {
-    /// Makes room for the maps of the first `pages` pages, so that freeing needs no memory.
-    pub fn cover(&mut self, store: &mut BlockStore, pages: usize) -> Result<(), Error> {
-        store.grow(&mut self.0, pages * BLOCKS_PER_MAP)
+    /// How many more pages the maps of the first `pages` pages would take.
+    pub fn pages_lacking(&self, pages: usize) -> usize {
+        BlockArray::pages_for((pages * BLOCKS_PER_MAP).saturating_sub(self.0.capacity()))
+    }
+
+    /// Takes those pages, so that freeing needs no memory.
+    pub fn cover(&mut self, store: &mut BlockStore, pages: usize) {
+        store.grow(&mut self.0, pages * BLOCKS_PER_MAP);
     }
 
     pub fn load(

@@ -5,46 +5,29 @@
 
 mod class;
 mod free_map;
+mod need;
 
 use std::collections::BTreeSet;
 
 pub use class::{MAX_RECORD_LEN, Slot};
+pub use need::Need;
 
-use crate::blocks::{BlockArray, BlockStore};
-use crate::pages::PageNumber;
+use crate::blocks::{BlockArray, BlockStore, counter_in_run};
+use crate::pages::{PAGE_LEN, PAGES_PER_CHUNK, PageNumber};
 use crate::{Error, Fault};
 use class::{CLASSES, Class};
 use free_map::{FreeMap, SealedMaps};
-
-/// What an operation is about to allocate.
-#[derive(Clone, Debug, Default)]
-pub struct Need {
-    slots: Vec<(Class, usize)>,
-    block_pages: usize,
-}
-
-impl Need {
-    /// Adds `count` records of `len` bytes.
-    pub fn records(&mut self, len: usize, count: usize) {
-        let class = Class::of(len);
-        match self.slots.iter_mut().find(|(listed, _)| *listed == class) {
-            Some((_, total)) => *total += count,
-            None => self.slots.push((class, count)),
-        }
-    }
-
-    /// Adds a new array of `len` blocks.
-    pub fn block_array(&mut self, len: usize) {
-        self.block_pages += BlockArray::pages_for(len);
-    }
-}
 
 pub(crate) struct Heap {
     classes: Box<[ClassPages]>,
     /// The number of free slots in each page that belongs to a class.
     free_slots: Vec<u16>,
+    /// The run of counters of each page that holds large blocks.
+    runs: Vec<u32>,
     maps: SealedMaps,
-    reserved_pages: usize,
+    /// What was promised and is not yet allocated. It is kept as slots, not pages, because a page
+    /// that empties leaves its class, and then the class needs another.
+    reserved: Need,
     used_bytes: usize,
 }
 
@@ -57,13 +40,21 @@ struct ClassPages {
     free_slots: usize,
 }
 
+/// A number of free pages, and of free runs of counters.
+#[derive(Clone, Copy)]
+struct Room {
+    pages: usize,
+    runs: usize,
+}
+
 impl Heap {
     pub fn new() -> Self {
         Self {
             classes: (0..CLASSES).map(|_| ClassPages::default()).collect(),
             free_slots: Vec::new(),
+            runs: Vec::new(),
             maps: SealedMaps::default(),
-            reserved_pages: 0,
+            reserved: Need::default(),
             used_bytes: 0,
         }
     }
@@ -73,31 +64,71 @@ impl Heap {
     }
 
     pub fn reserve(&mut self, store: &mut BlockStore, need: &Need) -> Result<(), Error> {
-        let for_slots = need.slots.iter().map(|&(class, count)| {
-            count
-                .saturating_sub(self.classes[class.index()].free_slots)
-                .div_ceil(class.slots_per_page())
-        });
-        let pages = for_slots.sum::<usize>() + need.block_pages;
-        self.make_free(store, pages)?;
-        store.reserve_counters(need.block_pages)?;
-        self.reserved_pages = self.reserved_pages.max(pages);
+        let block_pages = need.block_pages.max(self.reserved.block_pages);
+        let raised =
+            need.slots.iter().filter(|&&(class, count)| count > self.reserved.count(class));
+        let kept = self.reserved.slots.iter().filter(|&&(class, count)| count >= need.count(class));
+        self.make_room(store, self.room_for(raised.chain(kept), block_pages))?;
+        for &(class, count) in &need.slots {
+            self.reserved.add(class, count.saturating_sub(self.reserved.count(class)));
+        }
+        self.reserved.block_pages = block_pages;
         Ok(())
     }
 
     #[inline]
     pub fn release(&mut self) {
-        self.reserved_pages = 0;
+        self.reserved.clear();
     }
 
-    /// Makes sure of `pages` free pages beyond those reserved.
-    pub fn make_spare(&mut self, store: &mut BlockStore, pages: usize) -> Result<(), Error> {
-        self.make_free(store, self.reserved_pages + pages)
+    /// Grows `array` whole or not at all. With `spare`, it leaves reserved memory alone.
+    pub fn grow_blocks(
+        &mut self,
+        store: &mut BlockStore,
+        array: &mut BlockArray,
+        len: usize,
+        spare: bool,
+    ) -> Result<(), Error> {
+        let pages = BlockArray::pages_for(len.saturating_sub(array.capacity()));
+        if pages == 0 {
+            return Ok(());
+        }
+        if spare {
+            let block_pages = self.reserved.block_pages + pages;
+            self.make_room(store, self.room_for(&self.reserved.slots, block_pages))?;
+        } else {
+            self.make_room(store, Room { pages, runs: pages })?;
+            self.reserved.block_pages = self.reserved.block_pages.saturating_sub(pages);
+        }
+        store.grow(array, len);
+        Ok(())
     }
 
     #[inline]
     pub fn allocate(&mut self, store: &mut BlockStore, len: usize) -> Result<Slot, Error> {
+        self.take_slot(store, Class::of(len))
+    }
+
+    pub fn allocate_spare(&mut self, store: &mut BlockStore, len: usize) -> Result<Slot, Error> {
         let class = Class::of(len);
+        self.reserved.add(class, 1);
+        let room = self.room_for(&self.reserved.slots, self.reserved.block_pages);
+        self.make_room(store, room).inspect_err(|_| self.reserved.strike(class))?;
+        self.take_slot(store, class)
+    }
+
+    pub fn allocate_large(&mut self, store: &mut BlockStore, len: usize) -> Result<Slot, Error> {
+        self.take_slot(store, Class::of_large_block(len))
+    }
+
+    /// The counter of the large block of `len` bytes at `offset`.
+    #[inline]
+    pub fn counter_of(&self, offset: usize, len: usize) -> u64 {
+        counter_in_run(self.runs[offset / PAGE_LEN], (offset % PAGE_LEN) >> len.trailing_zeros())
+    }
+
+    #[inline]
+    fn take_slot(&mut self, store: &mut BlockStore, class: Class) -> Result<Slot, Error> {
         if self.classes[class.index()].open.is_none() {
             self.open_page(store, class)?;
         }
@@ -111,6 +142,7 @@ impl Heap {
         }
         pages.free_slots -= 1;
         self.used_bytes += class.slot_len();
+        self.reserved.strike(class);
         Ok(slot)
     }
 
@@ -127,6 +159,9 @@ impl Heap {
             pages.partial.remove(&page);
             pages.free_slots -= class.slots_per_page();
             store.pages.give_back(page);
+            if class.has_counters() {
+                store.give_back_run(self.runs[page as usize]);
+            }
         } else if let Some((_, map)) = pages.open.as_mut().filter(|(open, _)| *open == page) {
             map.give_back(number);
         } else {
@@ -144,8 +179,11 @@ impl Heap {
         let (page, map) = match self.classes[class.index()].partial.pop_first() {
             Some(page) => (page, self.maps.load(store, page, class)?),
             None => {
-                self.make_free(store, 1)?;
-                let page = store.pages.take()?;
+                self.make_room(store, Room { pages: 1, runs: class.has_counters().into() })?;
+                let page = store.pages.take();
+                if class.has_counters() {
+                    self.runs[page as usize] = store.take_run();
+                }
                 self.free_slots[page as usize] = class.slots_per_page() as u16;
                 self.classes[class.index()].free_slots += class.slots_per_page();
                 (page, FreeMap::all_free(class))
@@ -155,18 +193,36 @@ impl Heap {
         Ok(())
     }
 
-    /// Makes sure of `pages` free pages, any of which can be given to a class.
-    fn make_free(&mut self, store: &mut BlockStore, pages: usize) -> Result<(), Error> {
-        loop {
-            while self.free_slots.len() < store.pages.count() {
-                let count = store.pages.count();
-                self.maps.cover(store, count)?;
-                self.free_slots.resize(count, 0);
+    /// What `slots` take beyond their classes' free slots, with `block_pages` pages of blocks.
+    fn room_for<'a>(
+        &self,
+        slots: impl IntoIterator<Item = &'a (Class, usize)>,
+        block_pages: usize,
+    ) -> Room {
+        let mut room = Room { pages: block_pages, runs: block_pages };
+        for &(class, count) in slots {
+            let free = self.classes[class.index()].free_slots;
+            if count > free {
+                let pages = (count - free).div_ceil(class.slots_per_page());
+                room.pages += pages;
+                room.runs += if class.has_counters() { pages } else { 0 };
             }
-            if store.pages.free_count() >= pages {
-                return Ok(());
-            }
-            store.pages.grow()?;
         }
+        room
+    }
+
+    /// Makes sure of `room`. A refusal takes away nothing that was promised.
+    fn make_room(&mut self, store: &mut BlockStore, room: Room) -> Result<(), Error> {
+        while store.pages.free_count() < room.pages {
+            // Counters for the new pages' maps come first: a page must never lack its map.
+            let count = store.pages.count() + PAGES_PER_CHUNK;
+            let promised = self.room_for(&self.reserved.slots, self.reserved.block_pages).runs;
+            store.ensure_runs(promised + self.maps.pages_lacking(count))?;
+            store.pages.grow()?;
+            self.maps.cover(store, count);
+            self.free_slots.resize(count, 0);
+            self.runs.resize(count, 0);
+        }
+        store.ensure_runs(room.runs)
     }
 }

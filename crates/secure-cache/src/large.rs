@@ -1,0 +1,93 @@
+//! Large blocks: versioned like blocks, but allocated and freed one at a time like records.
+//!
+//! They lie in heap pages of their own, and each such page has a run of counters. So a large
+//! block's name stays the same however often it is written.
+
+use std::num::NonZeroU32;
+
+use crate::heap::Slot;
+use crate::seal::{Place, TAG_LEN};
+use crate::{Error, SecureCache};
+
+/// The sizes of large blocks, [`LargeBlock::TAG_LEN`] included.
+pub const LARGE_BLOCK_LENS: [usize; 4] = [512, 1024, 2048, 4096];
+const UNIT: usize = LARGE_BLOCK_LENS[0] / 2;
+
+/// The name of a large block: the offset of its middle, which also tells its size.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct LargeBlock(NonZeroU32);
+
+impl LargeBlock {
+    /// This many bytes at the end of a large block are not the caller's.
+    pub const TAG_LEN: usize = TAG_LEN;
+
+    /// The name as a number, which is never zero.
+    #[inline]
+    pub fn to_bits(self) -> u32 {
+        self.0.get()
+    }
+
+    /// The reverse of [`Self::to_bits`], for bits from verified storage.
+    #[inline]
+    pub fn from_bits(bits: u32) -> Self {
+        Self(NonZeroU32::new(bits).expect("a large block's name is not zero"))
+    }
+
+    #[inline]
+    fn len(self) -> usize {
+        (2 * UNIT) << self.0.trailing_zeros()
+    }
+
+    #[inline]
+    fn offset(self) -> usize {
+        self.0.get() as usize * UNIT - self.len() / 2
+    }
+}
+
+impl SecureCache {
+    /// Finds room for a large block of one of the [`LARGE_BLOCK_LENS`]. Write it before reading it.
+    pub fn allocate_large(&mut self, len: usize) -> Result<LargeBlock, Error> {
+        let slot = self.guard(|cache| cache.heap.allocate_large(&mut cache.store, len))?;
+        Ok(LargeBlock::from_bits(((slot.offset() + len / 2) / UNIT) as u32))
+    }
+
+    /// Gives a large block back. This needs no memory.
+    pub fn free_large(&mut self, block: LargeBlock) -> Result<(), Error> {
+        self.free(Slot::of_large_block(block.offset(), block.len()))
+    }
+
+    /// Unseals the latest contents of `block` into `buffer`, which must have the block's size.
+    #[inline]
+    pub fn read_large(&mut self, block: LargeBlock, buffer: &mut [u8]) -> Result<(), Error> {
+        assert_eq!(buffer.len(), block.len());
+        self.guard(|Self { store, heap, .. }| {
+            let counter = heap.counter_of(block.offset(), block.len());
+            store.pages.region.prefetch(block.offset(), block.len());
+            let version = store.tree.get(counter)?;
+            let sealed = store.pages.region.read(block.offset(), buffer);
+            store.sealer.open(Place::LargeBlock(counter), version, sealed)?;
+            Ok(())
+        })
+    }
+
+    /// Seals `buffer` in place, under a new version, as the contents of `block`. This needs no
+    /// memory.
+    #[inline]
+    pub fn write_large(&mut self, block: LargeBlock, buffer: &mut [u8]) -> Result<(), Error> {
+        assert_eq!(buffer.len(), block.len());
+        self.guard(|Self { store, heap, .. }| {
+            let counter = heap.counter_of(block.offset(), block.len());
+            let version = store.sealer.seal(Place::LargeBlock(counter), buffer)?;
+            store.tree.set(counter, version)?;
+            store.pages.region.write(block.offset(), buffer);
+            Ok(())
+        })
+    }
+
+    /// Starts fetching a large block and its version into the CPU's cache.
+    #[inline]
+    pub fn prefetch_large(&self, block: LargeBlock) {
+        self.store.pages.region.prefetch(block.offset(), block.len());
+        self.store.tree.prefetch(self.heap.counter_of(block.offset(), block.len()));
+    }
+}
