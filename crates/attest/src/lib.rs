@@ -2,10 +2,14 @@
 //!
 //! The enclave makes it with [`evidence_certificate`], in the interoperable RA-TLS format. Its quote
 //! covers the hash of the certificate's key, so evidence is of no use to a peer that lacks that key.
+//!
+//! The feature `verify` adds the other side: the module `verify`, which checks evidence.
 #![forbid(unsafe_code)]
 
 mod evidence;
 mod key;
+#[cfg(feature = "verify")]
+pub mod verify;
 
 use std::sync::Arc;
 

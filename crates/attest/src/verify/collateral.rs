@@ -1,0 +1,164 @@
+//! Getting Intel's collateral: revocation lists, TCB levels and the quoting enclave's identity.
+//!
+//! Intel signs all of it, so its source is trusted only not to hold back news while older
+//! collateral is still valid, which is for about a month.
+
+use std::collections::HashMap;
+use std::error::Error;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use dcap_qvl::{QuoteCollateralV3, intel};
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+use serde_json::value::RawValue;
+use ureq::tls::{Certificate, RootCerts, TlsConfig};
+
+use super::Refusal;
+
+const API: &str = "/sgx/certification/v4";
+const INTEL_PCS: &str = "https://api.trustedservices.intel.com";
+/// Unlike a PCCS, Intel's PCS does not serve the root's revocation list.
+const INTEL_ROOT_CRL: &str = "https://certificates.trustedservices.intel.com/IntelSGXRootCA.der";
+const TIMEOUT: Duration = Duration::from_secs(15);
+/// Each part is a few kilobytes.
+const MAX_PART_LEN: u64 = 1 << 20;
+
+type Failure = Box<dyn Error>;
+
+/// Where collateral comes from. There is no default: the owner names it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Collateral {
+    /// A JSON file in `dcap-qvl`'s format. It is read anew for each verification.
+    File(PathBuf),
+    /// A PCCS, or Intel's PCS.
+    Service {
+        /// Its address, with no API path.
+        url: String,
+        /// PEM certificates to trust for it, in place of the public authorities.
+        ca: Option<PathBuf>,
+    },
+}
+
+impl Collateral {
+    /// A service if `place` is an HTTP or HTTPS address, or else a file, relative to `folder`.
+    pub fn at(place: &str, folder: &Path) -> Self {
+        match place.split_once("://") {
+            Some((scheme, _)) if matches!(&*scheme.to_ascii_lowercase(), "http" | "https") => {
+                let url = place.trim_end_matches('/').trim_end_matches(API).into();
+                Self::Service { url, ca: None }
+            }
+            _ => Self::File(folder.join(place)),
+        }
+    }
+
+    pub(super) fn fetch(&self, quote: &[u8]) -> Result<QuoteCollateralV3, Refusal> {
+        let (from, result) = match self {
+            Self::File(path) => (path.display().to_string(), read(path)),
+            Self::Service { url, ca } => {
+                let (fmspc, issuer) = platform_of(quote)
+                    .ok_or(Refusal::Malformed("the quote's PCK certificate chain"))?;
+                (url.clone(), download(url, ca.as_deref(), &fmspc, issuer))
+            }
+        };
+        result.map_err(|error| Refusal::Collateral { from, reason: error.to_string() })
+    }
+}
+
+fn read(path: &Path) -> Result<QuoteCollateralV3, Failure> {
+    Ok(serde_json::from_str(std::fs::read_to_string(path)?.trim_start_matches('\u{feff}'))?)
+}
+
+/// The platform's family, and which of Intel's authorities certified it.
+fn platform_of(quote: &[u8]) -> Option<(String, &'static str)> {
+    let quote = dcap_qvl::quote::Quote::parse(quote).ok()?;
+    let fmspc = hex::encode_upper(intel::quote_fmspc(&quote).ok()?);
+    Some((fmspc, intel::quote_ca(&quote).ok()?.as_id_str()))
+}
+
+fn download(
+    url: &str,
+    ca: Option<&Path>,
+    fmspc: &str,
+    issuer: &str,
+) -> Result<QuoteCollateralV3, Failure> {
+    let agent = agent(ca)?;
+    let get = |part: &str| Part::get(&agent, &format!("{url}{API}/{part}"));
+    let pck_crl = get(&format!("pckcrl?ca={issuer}&encoding=der"))?;
+    let tcb = get(&format!("tcb?fmspc={fmspc}"))?;
+    let qe = get("qe/identity")?;
+    let root_crl =
+        if url == INTEL_PCS { Part::get(&agent, INTEL_ROOT_CRL)? } else { get("rootcacrl")? };
+
+    let (tcb_info, tcb_info_signature) = tcb.signed("tcbInfo")?;
+    let (qe_identity, qe_identity_signature) = qe.signed("enclaveIdentity")?;
+    Ok(QuoteCollateralV3 {
+        pck_crl_issuer_chain: pck_crl.chain("SGX-PCK-CRL-Issuer-Chain")?,
+        root_ca_crl: root_crl.der(),
+        pck_crl: pck_crl.der(),
+        tcb_info_issuer_chain: tcb
+            .chain("SGX-TCB-Info-Issuer-Chain")
+            .or_else(|_| tcb.chain("TCB-Info-Issuer-Chain"))?,
+        tcb_info,
+        tcb_info_signature,
+        qe_identity_issuer_chain: qe.chain("SGX-Enclave-Identity-Issuer-Chain")?,
+        qe_identity,
+        qe_identity_signature,
+        pck_certificate_chain: None,
+    })
+}
+
+fn agent(ca: Option<&Path>) -> Result<ureq::Agent, Failure> {
+    let mut tls = TlsConfig::builder()
+        .unversioned_rustls_crypto_provider(Arc::new(rustls_graviola::default_provider()));
+    if let Some(path) = ca {
+        let roots = CertificateDer::pem_file_iter(path)
+            .and_then(Iterator::collect::<Result<Vec<_>, _>>)
+            .map_err(|error| format!("{}: {error}", path.display()))?;
+        let roots: Vec<_> = roots.iter().map(|der| Certificate::from_der(der).to_owned()).collect();
+        tls = tls.root_certs(RootCerts::new_with_certs(&roots));
+    }
+    // No redirects and no proxy from the environment: only the named address is ever dialled.
+    let config = ureq::Agent::config_builder()
+        .tls_config(tls.build())
+        .timeout_global(Some(TIMEOUT))
+        .max_redirects(0)
+        .proxy(None)
+        .http_status_as_error(false);
+    Ok(config.build().into())
+}
+
+/// One answer from the service.
+struct Part {
+    headers: ureq::http::HeaderMap,
+    body: Vec<u8>,
+}
+
+impl Part {
+    fn get(agent: &ureq::Agent, url: &str) -> Result<Self, Failure> {
+        let (head, body) = agent.get(url).call()?.into_parts();
+        if !head.status.is_success() {
+            return Err(format!("{url} answered {}", head.status).into());
+        }
+        let body = body.into_with_config().limit(MAX_PART_LEN).read_to_vec()?;
+        Ok(Self { headers: head.headers, body })
+    }
+
+    fn chain(&self, header: &str) -> Result<String, Failure> {
+        let value = self.headers.get(header).ok_or_else(|| format!("no {header} header"))?;
+        Ok(percent_encoding::percent_decode(value.as_bytes()).decode_utf8()?.into())
+    }
+
+    /// A PCCS sends some revocation lists in hex.
+    fn der(&self) -> Vec<u8> {
+        hex::decode(self.body.trim_ascii()).unwrap_or_else(|_| self.body.clone())
+    }
+
+    /// A field's exact text, which is what Intel signed, and the signature.
+    fn signed(&self, field: &str) -> Result<(String, Vec<u8>), Failure> {
+        let fields: HashMap<String, &RawValue> = serde_json::from_slice(&self.body)?;
+        let text = |name| fields.get(name).map(|raw| raw.get()).ok_or(format!("no {name} field"));
+        Ok((text(field)?.into(), hex::decode(text("signature")?.trim_matches('"'))?))
+    }
+}

@@ -1,0 +1,17 @@
+//! The owner's side of a store: its files, its policy, and the service that attends its enclave.
+//!
+//! The [`Keeper`] sends keys, policy, time and certificates only over a channel whose evidence
+//! names this store and this keeper, and meets the policy in force. Nothing that a host does can
+//! stop it: it logs the cause and dials again.
+#![forbid(unsafe_code)]
+
+pub mod certificates;
+pub mod document;
+mod keeper;
+mod session;
+pub mod settings;
+mod store;
+mod watch;
+
+pub use keeper::{Interruption, Keeper};
+pub use store::{Admits, Store, StoreError, create_file};

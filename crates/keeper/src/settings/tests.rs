@@ -1,0 +1,164 @@
+use std::path::Path;
+
+use sealkv_attest::verify::{Enclaves, Signer};
+use sealkv_policy::User;
+
+use super::*;
+
+const REAL: Context = Context {
+    admits: Admits { simulated: false, debug: false },
+    is_command: |name| matches!(name, "get" | "client|list"),
+    default_mrenclave: None,
+};
+const DEV: Context = Context {
+    admits: Admits { simulated: true, debug: false },
+    default_mrenclave: Some([0; 32]),
+    ..REAL
+};
+
+/// `HASH` stands for 32 bytes of 0xab.
+const FULL: &str = r#"version = 1
+cache = "15MB"
+max_clients = 50
+[attestation]
+mrenclave = ["HASH"]
+signers = [{ mrsigner = "HASH", product_id = 2, min_svn = 3 }]
+tcb_statuses = ["UpToDate", "swhardeningneeded"]
+advisories = ["intel-sa-00615"]
+collateral = "collateral.json"
+[certificate]
+names = ["KV.example.com", "::1"]
+lifetime = "10m"
+[lease]
+heartbeat = "1s"
+clock_cap = "3s"
+duration = "1m"
+requests = 5_000
+[users.app]
+password_sha256 = ["HASH"]
+client_key_sha256 = ["HASH"]
+rules = [
+    "~app:* +@read",
+    "-client|list",
+]
+databases = [0, 15]
+"#;
+
+fn parse(text: &str, context: &Context) -> Result<Settings, String> {
+    let text = text.replace("HASH", &"aB".repeat(32));
+    Settings::parse(&Document::new(Path::new("owner/policy.toml"), &text), context)
+        .map_err(|error| error.to_string())
+}
+
+#[test]
+fn every_key_reaches_its_setting() {
+    let hash = [0xab; 32];
+    let user = User {
+        name: "app".into(),
+        no_password: false,
+        passwords: vec![hash],
+        client_keys: vec![hash],
+        rules: ["~app:*", "+@read", "-client|list"].map(|word| word.parse().unwrap()).into(),
+        databases: 0x8001,
+    };
+    let lease =
+        Lease { heartbeat_millis: 1000, clock_cap_millis: 3000, millis: 60_000, requests: 5000 };
+    let signers = vec![Signer { mrsigner: hash, product_id: 2, min_svn: 3 }];
+    let expected = Settings {
+        policy: Policy {
+            cache_bytes: 15 << 20,
+            max_clients: 50,
+            lease,
+            ..Policy::with_users(vec![user])
+        },
+        rules: Rules {
+            enclaves: Enclaves::Listed { mrenclaves: vec![hash], signers },
+            tcb_statuses: vec!["UpToDate".into(), "SWHardeningNeeded".into()],
+            advisories: vec!["INTEL-SA-00615".into()],
+            ..Rules::default()
+        },
+        collateral: Some(Collateral::File("owner/collateral.json".into())),
+        certificate: Certificate {
+            names: vec!["kv.example.com".into(), "::1".into()],
+            lifetime: Duration::from_mins(10),
+        },
+    };
+    assert_eq!(parse(FULL, &REAL), Ok(expected.clone()));
+    assert_eq!(parse(&format!("\u{feff}{}", FULL.replace('\n', "\r\n")), &REAL), Ok(expected));
+}
+
+#[test]
+fn an_error_names_the_file_the_line_and_the_key() {
+    let cases = [
+        ("version = 1", "version = 2", "1: version: this release reads version 1, not 2"),
+        ("version = 1", "", "1: version: this key is missing"),
+        ("cache =", "cash =", "2: cash: unknown key; expected version, cache,"),
+        ("\"15MB\"", "15MB", "2: cache: "),
+        ("15MB", "15", "2: cache: must be from 1MB to 1TB"),
+        ("= 50", "= \"50\"", "3: max_clients: expected a whole number, found string"),
+        ("= 50", "= -1", "3: max_clients: must be from 1 to 10000"),
+        ("max_clients = 50", "durability = \"strict\"", "3: durability: expected none, found"),
+        ("mrenclave = [\"HASH\"]", "allow_debug = true", "5: attestation.allow_debug: unknown key"),
+        ("mrenclave = [\"HASH", "mrenclave = [\"ab", "5: attestation.mrenclave: expected 64 hex"),
+        (", min_svn = 3", "", "6: attestation.signers.min_svn: this key is missing"),
+        ("UpToDate", "Revoked", "7: attestation.tcb_statuses: expected UpToDate, "),
+        ("intel-sa-", "", "8: attestation.advisories: expected an id"),
+        ("collateral = ", "# ", "4: attestation.collateral: name a PCCS"),
+        ("::1", "kv:6379", "11: certificate.names: expected a DNS name"),
+        ("\"10m\"", "600", "12: certificate.lifetime: expected a duration in quotes"),
+        ("\"3s\"", "\"0s\"", "15: lease.clock_cap: must be from 1s to 10m"),
+        ("\"1m\"", "\"1s\"", "16: lease.duration: must be from 2s to 1d"),
+        ("\"1s\"\nclock_cap = \"3s\"", "\"5s\"", "13: lease.clock_cap: with this heartbeat"),
+        ("users.app", "users.\"a\\nb\"", "18: users.a\\nb: a name has"),
+        ("-client|list", "+gte", "23: users.app.rules: \"+gte\": no such command"),
+        ("-client|list", ">hunter2", "23: users.app.rules: a password is no rule here"),
+        ("0, 15", "16", "25: users.app.databases: must be from 0 to 15"),
+        ("databases = [0, 15]", "no_password = true", "25: users.app.no_password: a real store"),
+        ("databases = [0, 15]", "[users.b]", "25: users.b: nobody can log in"),
+        (
+            "databases = [0, 15]",
+            "[users.b]\nclient_key_sha256 = [\"HASH\"]",
+            "26: users.b.client_key_sha256: this key already logs in as app",
+        ),
+    ];
+    for (from, to, expected) in cases {
+        let error = parse(&FULL.replacen(from, to, 1), &REAL).unwrap_err();
+        assert!(error.starts_with(&format!("owner/policy.toml:{expected}")), "{to}: {error}");
+    }
+}
+
+#[test]
+fn only_a_store_that_protects_nothing_may_be_open() {
+    let template = Template { insecure_open: true, ..Template::default() }.render();
+    assert_eq!(
+        parse(&template, &DEV).unwrap().policy,
+        Policy::with_users(vec![User::open_default()])
+    );
+    assert!(parse(&template, &REAL).unwrap_err().contains("a real store has no open user"));
+}
+
+#[test]
+fn a_new_policy_allows_no_enclave_until_one_is_listed() {
+    let mut template = Template { collateral: Some("a \"b\".json".into()), ..Template::default() };
+    assert!(parse(&template.render(), &REAL).unwrap_err().contains("no enclave is allowed"));
+    template.mrenclaves.push([1; 32]);
+    let settings = parse(&template.render(), &REAL).unwrap();
+    assert_eq!(settings.collateral, Some(Collateral::File("owner/a \"b\".json".into())));
+    assert_eq!(settings.policy.users, []);
+}
+
+#[test]
+fn the_commented_defaults_are_the_defaults() {
+    let template = Template::default().render();
+    let (settings, _example_user) = template.split_once("# [users.app]").unwrap();
+    let is_default = |line: &str| {
+        (line.contains(" = ") || line.starts_with('['))
+            && !line.contains("hex")
+            && !line.contains("//")
+    };
+    let uncommented: Vec<_> = (settings.lines())
+        .map(|line| line.strip_prefix("# ").filter(|line| is_default(line)).unwrap_or(line))
+        .collect();
+    assert!(uncommented.contains(&"[lease]"));
+    assert_eq!(parse(&uncommented.join("\n"), &DEV).unwrap(), parse(&template, &DEV).unwrap());
+}

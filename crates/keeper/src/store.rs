@@ -1,0 +1,270 @@
+//! The owner's folder.
+//!
+//! | File | Holds |
+//! |---|---|
+//! | `store.toml` | the folder's format version, the store's id, and what it admits |
+//! | `ca.crt`, `ca.key` | the store's certificate authority |
+//! | `keeper.key` | the key that enclaves pin |
+//! | `data-keys.toml` | each generation of the key for stored data |
+//! | `policy.toml` | the policy, which is the only file to edit |
+
+use std::fmt::Display;
+use std::fs::{self, File, OpenOptions, Permissions};
+use std::io::{self, Write};
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer};
+use rustls::sign::CertifiedKey;
+use sealkv_attest::{Identity, Key, sha256, tls_provider};
+use sealkv_policy::message::DataKey;
+use zeroize::Zeroizing;
+
+use crate::certificates::{Authority, certificate_pem, client_certificate, key_pem};
+use crate::document::{Document, Field, FileError};
+use crate::settings;
+
+const STORE: &str = "store.toml";
+const CA_CERTIFICATE: &str = "ca.crt";
+const CA_KEY: &str = "ca.key";
+const KEEPER_KEY: &str = "keeper.key";
+const DATA_KEYS: &str = "data-keys.toml";
+
+/// The evidence that a store accepts beyond a production enclave's. It is fixed at creation.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Admits {
+    /// Simulated evidence, which anybody can forge.
+    pub simulated: bool,
+    /// Debug enclaves, whose memory the host can read.
+    pub debug: bool,
+}
+
+impl Admits {
+    /// Whether the store protects anything.
+    pub fn is_real(self) -> bool {
+        self == Self::default()
+    }
+}
+
+/// A store's identity and keys.
+pub struct Store {
+    folder: PathBuf,
+    id: [u8; 16],
+    admits: Admits,
+    ca_certificate: Vec<u8>,
+    pub(crate) authority: Authority,
+    keeper_key: Key,
+    pub(crate) data_keys: Vec<DataKey>,
+}
+
+/// Why the owner's folder cannot be made or used.
+#[derive(Debug, thiserror::Error)]
+pub enum StoreError {
+    /// There is something there already.
+    #[error("{} already exists, and is never overwritten; choose another place", .0.display())]
+    Exists(PathBuf),
+    /// There is no store there.
+    #[error("{} holds no store; make one with `sealkv init`", .0.display())]
+    Missing(PathBuf),
+    /// Another keeper runs from this folder.
+    #[error("another keeper is using {}; stop it, or choose another --dir", .0.display())]
+    Busy(PathBuf),
+    /// A file has an error.
+    #[error(transparent)]
+    File(#[from] FileError),
+    /// A file cannot be read, written or understood.
+    #[error("{}: {}", .0.display(), .1)]
+    Unusable(PathBuf, String),
+}
+
+impl Store {
+    /// Makes a new store in `folder`, which must not exist. It appears whole or not at all.
+    pub fn create(folder: &Path, admits: Admits, policy: &str) -> Result<Self, StoreError> {
+        if folder.symlink_metadata().is_ok() {
+            return Err(StoreError::Exists(folder.into()));
+        }
+        write_new(folder, admits, policy).map_err(|error| unusable(folder, error))?;
+        Self::open(folder)
+    }
+
+    /// Reads the store in `folder`.
+    pub fn open(folder: &Path) -> Result<Self, StoreError> {
+        if folder.join(STORE).try_exists().is_ok_and(|exists| !exists) {
+            return Err(StoreError::Missing(folder.into()));
+        }
+        let (id, admits) = Document::read(&folder.join(STORE))?.parse(read_identity)?;
+        let authority =
+            Authority { key: read_key(&folder.join(CA_KEY))?, name: ca_name(id, admits) };
+        warn_if_exposed(&folder.join(DATA_KEYS));
+        Ok(Self {
+            folder: folder.into(),
+            id,
+            admits,
+            ca_certificate: read_ca_certificate(&folder.join(CA_CERTIFICATE), &authority)?,
+            authority,
+            keeper_key: read_key(&folder.join(KEEPER_KEY))?,
+            data_keys: Document::read(&folder.join(DATA_KEYS))?.parse(read_data_keys)?,
+        })
+    }
+
+    /// What an enclave of this store must be started with. It is no secret.
+    pub fn identity(&self) -> Identity {
+        Identity { store: self.id, keeper: sha256(self.keeper_key.spki()) }
+    }
+
+    /// What the store was made to admit.
+    pub fn admits(&self) -> Admits {
+        self.admits
+    }
+
+    /// The certificate that clients trust, as PEM.
+    pub fn ca_certificate(&self) -> String {
+        certificate_pem(&self.ca_certificate)
+    }
+
+    /// Where the policy is.
+    pub fn policy_file(&self) -> PathBuf {
+        self.folder.join(settings::FILE_NAME)
+    }
+
+    /// The certificate and the key that the keeper shows to an enclave.
+    pub(crate) fn keeper_credential(&self) -> Result<Arc<CertifiedKey>, StoreError> {
+        let path = self.folder.join(KEEPER_KEY);
+        let certificate = client_certificate("sealkv keeper", &self.keeper_key)
+            .map_err(|error| unusable(&path, error))?;
+        let key = PrivatePkcs8KeyDer::from(self.keeper_key.pkcs8().to_vec());
+        CertifiedKey::from_der(vec![certificate.into()], key.into(), &tls_provider())
+            .map(Arc::new)
+            .map_err(|error| unusable(&path, error))
+    }
+
+    /// Keeps other keepers out of the folder until the file is dropped. Two would take the enclave
+    /// from each other without end.
+    pub(crate) fn lock(&self) -> Result<File, StoreError> {
+        let file = File::open(&self.folder).map_err(|error| unusable(&self.folder, error))?;
+        match file.try_lock() {
+            Ok(()) => Ok(file),
+            Err(fs::TryLockError::WouldBlock) => Err(StoreError::Busy(self.folder.clone())),
+            Err(error) => Err(unusable(&self.folder, error)),
+        }
+    }
+}
+
+/// Writes a file that must not exist yet, with the permissions `mode`, and syncs it.
+pub fn create_file(path: &Path, mode: u32, text: &str) -> Result<(), StoreError> {
+    let file = OpenOptions::new().write(true).create_new(true).mode(mode).open(path);
+    let written = file.and_then(|mut file| file.write_all(text.as_bytes()).and(file.sync_all()));
+    written.map_err(|error| match error.kind() {
+        io::ErrorKind::AlreadyExists => StoreError::Exists(path.into()),
+        _ => unusable(path, error),
+    })
+}
+
+fn write_new(
+    folder: &Path,
+    admits: Admits,
+    policy: &str,
+) -> Result<(), Box<dyn std::error::Error>> {
+    let (mut id, mut data_key) = ([0; 16], Zeroizing::new([0; 32]));
+    getrandom::fill(&mut id)?;
+    getrandom::fill(&mut *data_key)?;
+    let authority = Authority { key: Key::generate()?, name: ca_name(id, admits) };
+    let identity = format!(
+        "# Fixed when the store was made. The CA's name holds these too, so an edit is refused.\n\
+         version = 1\nid = \"{}\"\nadmits_simulated = {}\nadmits_debug = {}\n",
+        hex::encode(id),
+        admits.simulated,
+        admits.debug,
+    );
+    let data_keys = Zeroizing::new(format!(
+        "# Secret. The keys for stored data, oldest first.\nversion = 1\nkeys = [\"{}\"]\n",
+        *Zeroizing::new(hex::encode(&data_key[..])),
+    ));
+
+    let folder = std::path::absolute(folder)?;
+    let parent = folder.parent().ok_or("it has no parent folder")?;
+    fs::create_dir_all(parent)?;
+    let draft =
+        tempfile::Builder::new().permissions(Permissions::from_mode(0o700)).tempdir_in(parent)?;
+    let write = |name, text: &str| create_file(&draft.path().join(name), 0o600, text);
+    write(STORE, &identity)?;
+    write(CA_CERTIFICATE, &certificate_pem(&authority.root()?))?;
+    write(CA_KEY, &key_pem(&authority.key))?;
+    write(KEEPER_KEY, &key_pem(&Key::generate()?))?;
+    write(DATA_KEYS, &data_keys)?;
+    write(settings::FILE_NAME, policy)?;
+    File::open(draft.path())?.sync_all()?;
+    // This fails, rather than replaces, if another store has appeared meanwhile.
+    fs::rename(draft.path(), &folder)?;
+    let _moved = draft.keep();
+    Ok(File::open(parent)?.sync_all()?)
+}
+
+/// Clients that trust the CA can see from its name what its store admits.
+fn ca_name(id: [u8; 16], admits: Admits) -> String {
+    let kind = match (admits.simulated, admits.debug) {
+        (false, false) => "store",
+        (true, false) => "INSECURE simulated",
+        (false, true) => "INSECURE debug",
+        (true, true) => "INSECURE simulated debug",
+    };
+    format!("sealkv {kind} {}", hex::encode(id))
+}
+
+fn read_identity(top: Field) -> Result<([u8; 16], Admits), FileError> {
+    let [version, id, simulated, debug] =
+        top.fields(["version", "id", "admits_simulated", "admits_debug"])?;
+    version.version()?;
+    let (simulated, debug) = (simulated.required(Field::boolean)?, debug.required(Field::boolean)?);
+    Ok((id.required(Field::hex)?, Admits { simulated, debug }))
+}
+
+fn read_data_keys(top: Field) -> Result<Vec<DataKey>, FileError> {
+    let [version, keys] = top.fields(["version", "keys"])?;
+    version.version()?;
+    let secrets = Zeroizing::new(keys.list(Field::hex)?);
+    if secrets.is_empty() {
+        return Err(keys.error("there is no key; restore this file from a backup"));
+    }
+    Ok(secrets
+        .iter()
+        .zip(1..)
+        .map(|(&secret, generation)| DataKey { generation, secret })
+        .collect())
+}
+
+fn read_key(path: &Path) -> Result<Key, StoreError> {
+    warn_if_exposed(path);
+    let der = PrivatePkcs8KeyDer::from_pem_file(path).map_err(|error| unusable(path, error))?;
+    Key::from_pkcs8(Zeroizing::new(der).secret_pkcs8_der()).map_err(|error| unusable(path, error))
+}
+
+fn read_ca_certificate(path: &Path, authority: &Authority) -> Result<Vec<u8>, StoreError> {
+    let der = CertificateDer::from_pem_file(path).map_err(|error| unusable(path, error))?;
+    let (_, root) =
+        x509_parser::parse_x509_certificate(&der).map_err(|error| unusable(path, error))?;
+    let name = root.subject().iter_common_name().next().and_then(|name| name.as_str().ok());
+    if name != Some(&authority.name) {
+        let problem = format!(
+            "it is not for the store that {STORE} describes; a store's id and what it admits are \
+             fixed, so undo the edit, or make a new store"
+        );
+        return Err(unusable(path, problem));
+    }
+    if root.public_key().raw != authority.key.spki() {
+        return Err(unusable(path, format!("it is not for {CA_KEY}; restore both from a backup")));
+    }
+    Ok(der.to_vec())
+}
+
+fn warn_if_exposed(path: &Path) {
+    if path.metadata().is_ok_and(|file| file.permissions().mode() & 0o077 != 0) {
+        tracing::warn!("other users have access to {}; `chmod 600` it", path.display());
+    }
+}
+
+fn unusable(path: &Path, problem: impl Display) -> StoreError {
+    StoreError::Unusable(path.into(), problem.to_string())
+}
