@@ -121,8 +121,8 @@ impl SecureCache {
 
     /// Sets aside memory, so that allocating what `need` lists cannot fail until [`Self::release`].
     ///
-    /// Reservations overlap and do not add up: a step may reserve again what was reserved for the
-    /// whole, and that cannot fail. So list in one `need` all that must succeed together.
+    /// Reservations overlap and do not add up: a step may reserve its part of what was reserved for
+    /// the whole, and that cannot fail. So list in one `need` all that must succeed together.
     pub fn reserve(&mut self, need: &Need) -> Result<(), Error> {
         self.guard(|cache| cache.heap.reserve(&mut cache.store, need))
     }

@@ -269,3 +269,20 @@ fn a_reservation_holds_when_the_tree_cannot_grow() {
     assert!(model.cache.stats().used_bytes < 300 * PAGE_LEN, "counters ran out before pages");
     assert_eq!((model.add(Thing::Array(1)), model.add(Thing::Large(4096))), (Ok(()), Ok(())));
 }
+
+/// A growing heap needs counters for its free maps, now and then just when the tree is full.
+#[test]
+fn free_maps_take_no_reserved_counters() {
+    for (pages, more_chunks) in (248..258).flat_map(|pages| (8..16).map(move |more| (pages, more)))
+    {
+        let mut model = Model::new(Config::with_budget(1000));
+        let mut array = BlockArray::default();
+        model.cache.grow_blocks(&mut array, 1).unwrap();
+        let (len, mut need) = (pages * array.capacity(), Need::default());
+        need.block_array(len);
+        model.cache.reserve(&need).unwrap();
+        model.memory.limit(model.memory.chunks() + more_chunks);
+        while model.cache.allocate_if_spare(MAX_RECORD_LEN).is_ok() {}
+        assert_eq!(model.cache.grow_blocks(&mut BlockArray::default(), len), Ok(()));
+    }
+}

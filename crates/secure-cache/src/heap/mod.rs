@@ -64,15 +64,11 @@ impl Heap {
     }
 
     pub fn reserve(&mut self, store: &mut BlockStore, need: &Need) -> Result<(), Error> {
-        let block_pages = need.block_pages.max(self.reserved.block_pages);
-        let raised =
-            need.slots.iter().filter(|&&(class, count)| count > self.reserved.count(class));
-        let kept = self.reserved.slots.iter().filter(|&&(class, count)| count >= need.count(class));
-        self.make_room(store, self.room_for(raised.chain(kept), block_pages))?;
+        self.make_room(store, self.room_for(&need.slots, need.block_pages))?;
         for &(class, count) in &need.slots {
             self.reserved.add(class, count.saturating_sub(self.reserved.count(class)));
         }
-        self.reserved.block_pages = block_pages;
+        self.reserved.block_pages = self.reserved.block_pages.max(need.block_pages);
         Ok(())
     }
 
@@ -153,6 +149,10 @@ impl Heap {
         *free += 1;
         pages.free_slots += 1;
         self.used_bytes -= class.slot_len();
+        // A need counts the most large blocks that are in use at once, so a freed one is owed again.
+        if class.has_counters() {
+            self.reserved.restore(class);
+        }
 
         if usize::from(*free) == class.slots_per_page() {
             pages.open.take_if(|(open, _)| *open == page);
@@ -194,11 +194,7 @@ impl Heap {
     }
 
     /// What `slots` take beyond their classes' free slots, with `block_pages` pages of blocks.
-    fn room_for<'a>(
-        &self,
-        slots: impl IntoIterator<Item = &'a (Class, usize)>,
-        block_pages: usize,
-    ) -> Room {
+    fn room_for(&self, slots: &[(Class, usize)], block_pages: usize) -> Room {
         let mut room = Room { pages: block_pages, runs: block_pages };
         for &(class, count) in slots {
             let free = self.classes[class.index()].free_slots;

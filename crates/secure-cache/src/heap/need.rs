@@ -50,6 +50,13 @@ impl Need {
         }
     }
 
+    /// The reverse of [`Self::strike`].
+    pub(super) fn restore(&mut self, class: Class) {
+        if let Some((_, total)) = self.slots.iter_mut().find(|(listed, _)| *listed == class) {
+            *total += 1;
+        }
+    }
+
     /// Strikes off one slot, if it is listed.
     #[inline]
     pub(super) fn strike(&mut self, class: Class) {
