@@ -1,0 +1,176 @@
+//! Keys and values that are too long for a node.
+//!
+//! A blob of up to [`PIECE_LEN`] bytes is one record. A longer one is cut into pieces of that size,
+//! and one more record lists their handles.
+
+use std::cmp::Ordering;
+
+use sealkv_secure_cache::{Error, MAX_RECORD_LEN, Need, Record, RecordBuffer, SecureCache, Slot};
+
+/// Keys and values up to this long are read at once. Longer ones come in pieces of this size.
+pub const PIECE_LEN: usize = MAX_RECORD_LEN;
+/// The size of a blob's handle in a node, and of a piece's in a list.
+pub(crate) const BLOB_LEN: usize = 16;
+const LEN_SHIFT: u32 = 96;
+
+/// A record's handle, and the length of the bytes behind it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Blob(u128);
+
+impl Blob {
+    /// Stores the two parts, joined. Out of memory, it keeps nothing.
+    #[inline]
+    pub fn write(cache: &mut SecureCache, parts: [&[u8]; 2]) -> Result<Self, Error> {
+        let len = parts[0].len() + parts[1].len();
+        if len > PIECE_LEN {
+            return Self::write_pieces(cache, parts, len);
+        }
+        let slot = cache.allocate(len)?;
+        Self::write_in(cache, slot, parts)
+    }
+
+    /// Stores the two parts, joined, in a slot that holds them.
+    #[inline]
+    pub fn write_in(cache: &mut SecureCache, slot: Slot, parts: [&[u8]; 2]) -> Result<Self, Error> {
+        Ok(Self::new(cache.write_record(slot, &parts)?, parts[0].len() + parts[1].len()))
+    }
+
+    /// Adds what [`Self::write`] allocates for `len` bytes.
+    pub fn need(need: &mut Need, len: usize) {
+        if len <= PIECE_LEN {
+            return need.records(len, 1);
+        }
+        let pieces = len.div_ceil(PIECE_LEN);
+        need.records(PIECE_LEN, pieces - 1);
+        need.records(len - (pieces - 1) * PIECE_LEN, 1);
+        need.records(pieces * BLOB_LEN, 1);
+    }
+
+    #[inline]
+    pub fn from_bytes(bytes: &[u8]) -> Self {
+        Self(u128::from_le_bytes(*bytes.first_chunk().expect("a blob's handle")))
+    }
+
+    #[inline]
+    pub fn to_bytes(self) -> [u8; BLOB_LEN] {
+        self.0.to_le_bytes()
+    }
+
+    #[inline]
+    pub fn len(self) -> usize {
+        (self.0 >> LEN_SHIFT) as usize
+    }
+
+    /// Its only record, or its list.
+    #[inline]
+    pub fn record(self) -> Record {
+        Record::from_bits(self.0)
+    }
+
+    #[inline]
+    pub fn has_pieces(self) -> bool {
+        self.len() > PIECE_LEN
+    }
+
+    #[inline]
+    fn new(record: Record, len: usize) -> Self {
+        Self(record.to_bits() | (len as u128) << LEN_SHIFT)
+    }
+
+    #[cold]
+    fn write_pieces(cache: &mut SecureCache, parts: [&[u8]; 2], len: usize) -> Result<Self, Error> {
+        let mut list = Vec::with_capacity(len.div_ceil(PIECE_LEN) * BLOB_LEN);
+        let mut write_all = |[mut head, mut body]: [&[u8]; 2]| {
+            while head.len() + body.len() > 0 {
+                let (first, second);
+                (first, head) = head.split_at(head.len().min(PIECE_LEN));
+                (second, body) = body.split_at(body.len().min(PIECE_LEN - first.len()));
+                list.extend(Self::write(cache, [first, second])?.to_bytes());
+            }
+            Ok(Self::new(Self::write(cache, [&list, &[]])?.record(), len))
+        };
+        write_all(parts).or_else(|error| free_listed(cache, &list).and(Err(error)))
+    }
+}
+
+/// Buffers to read blobs with. A handle names one sealing, so what it has opened cannot go stale.
+#[derive(Default)]
+pub(crate) struct Reader {
+    piece: Opened,
+    list: Opened,
+}
+
+impl Reader {
+    /// A piece of a blob, or past its end, nothing.
+    #[inline]
+    pub fn piece(
+        &mut self,
+        cache: &mut SecureCache,
+        blob: Blob,
+        number: usize,
+    ) -> Result<&[u8], Error> {
+        let piece = match number {
+            0 if !blob.has_pieces() => blob,
+            _ if number >= blob.len().div_ceil(PIECE_LEN) => return Ok(&[]),
+            _ => Blob::from_bytes(&self.list.open(cache, blob.record())?[number * BLOB_LEN..]),
+        };
+        Ok(&self.piece.open(cache, piece.record())?[..piece.len()])
+    }
+
+    /// The bytes of the blob of one piece that was opened last.
+    #[inline]
+    pub fn opened(&self, blob: Blob) -> &[u8] {
+        assert!(self.piece.record == Some(blob.record()));
+        &self.piece.buffer.contents()[..blob.len()]
+    }
+
+    /// Orders a blob against `bytes`, reading no further than they are alike.
+    #[inline(never)]
+    pub fn compare(
+        &mut self,
+        cache: &mut SecureCache,
+        blob: Blob,
+        bytes: &[u8],
+    ) -> Result<Ordering, Error> {
+        for (number, chunk) in bytes.chunks(PIECE_LEN).enumerate() {
+            let order = self.piece(cache, blob, number)?.cmp(chunk);
+            if order.is_ne() {
+                return Ok(order);
+            }
+        }
+        Ok(blob.len().cmp(&bytes.len()))
+    }
+
+    /// Frees a blob, if there is one. This needs no memory.
+    #[inline]
+    pub fn free(&mut self, cache: &mut SecureCache, blob: Option<Blob>) -> Result<(), Error> {
+        let Some(blob) = blob else { return Ok(()) };
+        if blob.has_pieces() {
+            let list = self.list.open(cache, blob.record())?;
+            free_listed(cache, &list[..blob.len().div_ceil(PIECE_LEN) * BLOB_LEN])?;
+        }
+        cache.free(blob.record().slot())
+    }
+}
+
+#[derive(Default)]
+struct Opened {
+    record: Option<Record>,
+    buffer: RecordBuffer,
+}
+
+impl Opened {
+    #[inline]
+    fn open(&mut self, cache: &mut SecureCache, record: Record) -> Result<&[u8], Error> {
+        if self.record != Some(record) {
+            self.record = None;
+            cache.read_record(record, &mut self.buffer)?;
+            self.record = Some(record);
+        }
+        Ok(self.buffer.contents())
+    }
+}
+
+fn free_listed(cache: &mut SecureCache, list: &[u8]) -> Result<(), Error> {
+    list.chunks(BLOB_LEN).try_for_each(|piece| cache.free(Blob::from_bytes(piece).record().slot()))
+}

@@ -1,0 +1,201 @@
+//! Reading one entry.
+
+use sealkv_budget::{Budget, Buffer};
+use sealkv_secure_cache::{Error, SecureCache};
+
+use crate::blob::{Blob, PIECE_LEN, Reader};
+use crate::node::{Cell, flag};
+use crate::pool::Frame;
+use crate::{Forest, Marks};
+
+/// An entry in a verified leaf. The records of its key and value are opened only when asked for.
+///
+/// A key or value longer than [`PIECE_LEN`] is joined in memory from the forest's budget, and is
+/// [`Error::OutOfMemory`] if that is refused. Reading by pieces needs none.
+pub struct Item<'a> {
+    pub(crate) forest: &'a mut Forest,
+    pub(crate) cache: &'a mut SecureCache,
+    pub(crate) leaf: Frame,
+    pub(crate) index: usize,
+    /// The row that a scan visits next.
+    pub(crate) next: Option<usize>,
+    joined_key: Option<Box<Buffer>>,
+    joined_value: Option<Box<Buffer>>,
+}
+
+impl<'a> Item<'a> {
+    #[inline]
+    pub(crate) fn new(
+        forest: &'a mut Forest,
+        cache: &'a mut SecureCache,
+        leaf: Frame,
+        index: usize,
+    ) -> Self {
+        Self { forest, cache, leaf, index, next: None, joined_key: None, joined_value: None }
+    }
+
+    /// The marks that were stored with the entry.
+    #[inline]
+    pub fn marks(&self) -> Marks {
+        self.cell().flags & flag::MARKS
+    }
+
+    /// The length of the key.
+    #[inline]
+    pub fn key_len(&self) -> usize {
+        self.cell().whole_key_len()
+    }
+
+    /// The length of the value.
+    #[inline]
+    pub fn value_len(&self) -> usize {
+        let cell = self.cell();
+        cell.value_blob().map_or(cell.stored_value().len(), Blob::len)
+    }
+
+    /// The whole key.
+    #[inline]
+    pub fn key(&mut self) -> Result<&[u8], Error> {
+        let blob = self.open_key()?;
+        Ok(whole(blob, &self.forest.key, &self.forest.keys, &self.joined_key))
+    }
+
+    /// The whole value.
+    #[inline]
+    pub fn value(&mut self) -> Result<&[u8], Error> {
+        self.open_value()?;
+        Ok(self.opened_value())
+    }
+
+    /// The whole key, the whole value, and the cache for records that they refer to.
+    #[inline]
+    pub fn parts(&mut self) -> Result<(&[u8], &[u8], &mut SecureCache), Error> {
+        let blob = self.open_key()?;
+        self.open_value()?;
+        let key = whole(blob, &self.forest.key, &self.forest.keys, &self.joined_key);
+        Ok((key, value_in(self.forest, self.leaf, self.index, &self.joined_value), self.cache))
+    }
+
+    /// The whole value, and the cache for records that it refers to.
+    #[inline]
+    pub fn value_and_cache(&mut self) -> Result<(&[u8], &mut SecureCache), Error> {
+        self.open_value()?;
+        Ok(self.opened_value_and_cache())
+    }
+
+    /// Up to [`PIECE_LEN`] bytes of the key, from `number` times that on. Empty past the end.
+    pub fn key_piece(&mut self, number: usize) -> Result<&[u8], Error> {
+        match self.cell().key_blob() {
+            Some(blob) => self.forest.keys.piece(self.cache, blob, number),
+            None if number == 0 => self.key(),
+            None => Ok(&[]),
+        }
+    }
+
+    /// The same for the value.
+    pub fn value_piece(&mut self, number: usize) -> Result<&[u8], Error> {
+        match self.cell().value_blob() {
+            Some(blob) if blob.has_pieces() => self.forest.values.piece(self.cache, blob, number),
+            _ if number == 0 => self.value(),
+            _ => Ok(&[]),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn cell(&self) -> Cell<'_> {
+        self.forest.pool.node(self.leaf).cell(self.index)
+    }
+
+    #[inline]
+    pub(crate) fn open_value(&mut self) -> Result<(), Error> {
+        let Forest { pool, values, budget, .. } = &mut *self.forest;
+        let leaf = pool.node(self.leaf);
+        let Some(blob) = leaf.cell(self.index).value_blob() else { return Ok(()) };
+        if let Some(next) = self.next.and_then(|next| leaf.cell(next).value_blob()) {
+            self.cache.prefetch_record(next.record());
+        }
+        open(self.cache, blob, values, budget, &mut self.joined_value)
+    }
+
+    /// The value, after [`Self::open_value`].
+    #[inline]
+    pub(crate) fn opened_value(&self) -> &[u8] {
+        value_in(self.forest, self.leaf, self.index, &self.joined_value)
+    }
+
+    #[inline]
+    pub(crate) fn opened_value_and_cache(&mut self) -> (&[u8], &mut SecureCache) {
+        (value_in(self.forest, self.leaf, self.index, &self.joined_value), self.cache)
+    }
+
+    #[inline]
+    fn open_key(&mut self) -> Result<Option<Blob>, Error> {
+        let Forest { pool, keys, key, budget, .. } = &mut *self.forest;
+        let leaf = pool.node(self.leaf);
+        let blob = leaf.cell(self.index).key_blob();
+        if let Some(blob) = blob {
+            open(self.cache, blob, keys, budget, &mut self.joined_key)?;
+        } else {
+            key.clear();
+            leaf.append_key(self.index, key);
+        }
+        Ok(blob)
+    }
+}
+
+#[inline]
+fn open(
+    cache: &mut SecureCache,
+    blob: Blob,
+    reader: &mut Reader,
+    budget: &Budget,
+    joined: &mut Option<Box<Buffer>>,
+) -> Result<(), Error> {
+    if !blob.has_pieces() {
+        reader.piece(cache, blob, 0)?;
+    } else if joined.is_none() {
+        *joined = Some(join(cache, blob, reader, budget)?);
+    }
+    Ok(())
+}
+
+#[cold]
+fn join(
+    cache: &mut SecureCache,
+    blob: Blob,
+    reader: &mut Reader,
+    budget: &Budget,
+) -> Result<Box<Buffer>, Error> {
+    let mut buffer = Box::new(Buffer::new(budget));
+    buffer.reserve(blob.len()).map_err(|_| Error::OutOfMemory)?;
+    for number in 0..blob.len().div_ceil(PIECE_LEN) {
+        buffer.extend(reader.piece(cache, blob, number)?).map_err(|_| Error::OutOfMemory)?;
+    }
+    Ok(buffer)
+}
+
+#[inline]
+fn value_in<'a>(
+    forest: &'a Forest,
+    leaf: Frame,
+    index: usize,
+    joined: &'a Option<Box<Buffer>>,
+) -> &'a [u8] {
+    let cell = forest.pool.node(leaf).cell(index);
+    whole(cell.value_blob(), cell.stored_value(), &forest.values, joined)
+}
+
+/// An opened key or value, wherever it is.
+#[inline]
+fn whole<'a>(
+    blob: Option<Blob>,
+    inline: &'a [u8],
+    reader: &'a Reader,
+    joined: &'a Option<Box<Buffer>>,
+) -> &'a [u8] {
+    match (blob, joined) {
+        (None, _) => inline,
+        (Some(blob), None) => reader.opened(blob),
+        (Some(_), Some(buffer)) => buffer,
+    }
+}

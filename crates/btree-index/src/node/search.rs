@@ -1,0 +1,115 @@
+//! Finding a key or a rank within a node.
+
+use std::cmp::Ordering;
+
+use sealkv_secure_cache::Error;
+
+use super::{COUNTS, HEADER_LEN, HEADS, Node, Shape, WORD, first_keyed, head_of};
+use crate::blob::Blob;
+
+/// Heads compared in one go. The slots and the tag lie behind them, so reading on is in bounds.
+const LANES: usize = 16;
+
+/// A key that is being looked for.
+pub(crate) struct Probe<'a> {
+    /// As much of it as a node would hold.
+    inline: &'a [u8],
+    is_long: bool,
+    /// Its first bytes, padded with zeros.
+    start: u128,
+}
+
+impl<'a> Probe<'a> {
+    #[inline]
+    pub fn new(shape: &Shape, key: &'a [u8]) -> Self {
+        let start = key.first_chunk().copied().unwrap_or_else(|| {
+            let mut padded = [0; 16];
+            padded[..key.len()].copy_from_slice(key);
+            padded
+        });
+        let inline = &key[..key.len().min(shape.max_inline_key)];
+        Self { inline, is_long: inline.len() < key.len(), start: u128::from_le_bytes(start) }
+    }
+}
+
+impl Node<'_> {
+    /// The first row whose key is not less than the probe, and whether it is equal. `compare`
+    /// orders a long key against the probe, if their starts are the same.
+    #[inline(always)]
+    pub fn search(
+        self,
+        probe: &Probe<'_>,
+        mut compare: impl FnMut(Blob) -> Result<Ordering, Error>,
+    ) -> Result<(usize, bool), Error> {
+        let (first, prefix_len) = (first_keyed(self.level()), self.header.prefix_len());
+        if !self.prefix_starts(probe) {
+            return Ok((if probe.inline < self.prefix() { first } else { self.rows() }, false));
+        }
+        let (below, not_above) = self.count_heads(head_of(probe.inline, prefix_len));
+        let (mut low, mut high) = (below.max(first), not_above);
+        while low < high {
+            let middle = (low + high) / 2;
+            let cell = self.cell(middle);
+            let mut order = match cell.tail {
+                [] => cell.key_len.cmp(&probe.inline.len()),
+                tail => tail.cmp(probe.inline.get(prefix_len + WORD..).unwrap_or_default()),
+            };
+            if order.is_eq() {
+                order = match (cell.key_blob(), probe.is_long) {
+                    (Some(blob), true) => compare(blob)?,
+                    (blob, is_long) => blob.is_some().cmp(&is_long),
+                };
+            }
+            match order {
+                Ordering::Less => low = middle + 1,
+                Ordering::Equal => return Ok((middle, true)),
+                Ordering::Greater => high = middle,
+            }
+        }
+        Ok((low, false))
+    }
+
+    /// The child of an inner node that holds `rank`, and the rank within it. The rank after the
+    /// last is in the last child.
+    #[inline]
+    pub fn select(self, rank: u32) -> (usize, u32) {
+        let (mut index, mut sum, mut before) = (0, 0u32, 0u32);
+        for &count in &self.column(COUNTS)[..self.rows() - 1] {
+            sum = sum.wrapping_add(u32::from_le_bytes(count));
+            let passed = u32::from(sum <= rank);
+            index += passed as usize;
+            before = std::hint::select_unpredictable(sum <= rank, sum, before);
+        }
+        (index, rank - before)
+    }
+
+    #[inline(always)]
+    fn prefix_starts(self, probe: &Probe<'_>) -> bool {
+        let prefix_len = self.header.prefix_len();
+        if prefix_len > size_of::<u128>() {
+            return probe.inline.starts_with(self.prefix());
+        }
+        let start = *self.bytes[HEADER_LEN..].first_chunk().expect("a node is longer");
+        let alike = (u128::from_le_bytes(start) ^ probe.start).trailing_zeros() as usize / 8;
+        alike.min(probe.inline.len()) >= prefix_len
+    }
+
+    /// How many heads are less than `head`, and how many are not greater.
+    #[inline(always)]
+    fn count_heads(self, head: u32) -> (usize, usize) {
+        let words = self.bytes[self.header.place(HEADS, 0)..].as_chunks::<WORD>().0;
+        let groups = &words.as_chunks::<LANES>().0[..self.rows().div_ceil(LANES)];
+        // Both counts share a lane: the first in its low half, the second in its high half.
+        let (mut lanes, mut left) = ([0u32; LANES], self.rows() as i32);
+        for group in groups {
+            for lane in 0..LANES {
+                let word = u32::from_le_bytes(group[lane]);
+                let counts = u32::from(word < head) | u32::from(word <= head) << 16;
+                lanes[lane] += counts & u32::from((lane as i32) < left).wrapping_neg();
+            }
+            left -= LANES as i32;
+        }
+        let counts: u32 = lanes.iter().sum();
+        (usize::from(counts as u16), (counts >> 16) as usize)
+    }
+}
