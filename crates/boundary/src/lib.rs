@@ -12,6 +12,7 @@ pub mod abi;
 pub mod exchange;
 pub mod memory;
 pub mod meter;
+pub mod pool;
 #[cfg(target_env = "sgx")]
 pub mod sgx;
 #[cfg(feature = "testing")]

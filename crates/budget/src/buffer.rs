@@ -29,6 +29,22 @@ impl<T: Copy> Buffer<T> {
         Ok(())
     }
 
+    /// Appends `items` if that needs no more memory, and says whether it did.
+    #[inline]
+    pub fn extend_within_capacity(&mut self, items: &[T]) -> bool {
+        let fits = self.items.capacity() - self.items.len() >= items.len();
+        if fits {
+            self.items.extend_from_slice(items);
+        }
+        fits
+    }
+
+    /// Charges the buffer to another budget.
+    pub fn move_to(&mut self, budget: &Budget) -> Result<(), OverBudget> {
+        self.charge = budget.charge(self.charge.bytes())?;
+        Ok(())
+    }
+
     /// Appends one item.
     #[inline]
     pub fn push(&mut self, item: T) -> Result<(), OverBudget> {

@@ -1,0 +1,205 @@
+//! Writing replies.
+
+/// The version that a connection speaks.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Protocol {
+    /// Until `HELLO 3`.
+    #[default]
+    Resp2 = 2,
+    /// After it.
+    Resp3 = 3,
+}
+
+/// A marker, a number and CRLF: the line that opens most frames.
+#[derive(Clone, Copy)]
+pub struct Header {
+    bytes: [u8; 24],
+    start: usize,
+}
+
+impl Header {
+    /// The header of an array of `len` replies.
+    pub fn array(len: usize) -> Self {
+        Self::new(b'*', len as i64)
+    }
+
+    /// The header of a set of `len` replies.
+    pub fn set(len: usize, protocol: Protocol) -> Self {
+        Self::new(if protocol == Protocol::Resp3 { b'~' } else { b'*' }, len as i64)
+    }
+
+    /// The line itself.
+    #[inline]
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes[self.start..]
+    }
+
+    #[inline]
+    fn new(marker: u8, number: i64) -> Self {
+        let (mut bytes, mut start, mut rest) = ([b'\n'; 24], 22, number.unsigned_abs());
+        bytes[start] = b'\r';
+        loop {
+            start -= 1;
+            (bytes[start], rest) = (b'0' + (rest % 10) as u8, rest / 10);
+            if rest == 0 {
+                break;
+            }
+        }
+        if number < 0 {
+            start -= 1;
+            bytes[start] = b'-';
+        }
+        bytes[start - 1] = marker;
+        Self { bytes, start: start - 1 }
+    }
+}
+
+/// A place to write replies. Each type falls back to its RESP2 form as it does in Redis.
+pub trait Reply {
+    /// Appends bytes as they are.
+    fn raw(&mut self, bytes: &[u8]);
+
+    /// The version to write.
+    fn protocol(&self) -> Protocol;
+
+    /// `+OK`.
+    #[inline]
+    fn ok(&mut self) {
+        self.raw(b"+OK\r\n");
+    }
+
+    /// A simple string. Line ends in it become spaces.
+    fn status(&mut self, text: &str) {
+        line(self, b"+", text.as_bytes());
+    }
+
+    /// An error, whose first word is its kind. Line ends in it become spaces.
+    fn error(&mut self, text: &[u8]) {
+        line(self, b"-", text);
+    }
+
+    /// An integer.
+    #[inline]
+    fn integer(&mut self, number: i64) {
+        self.raw(Header::new(b':', number).bytes());
+    }
+
+    /// A count, as an integer.
+    #[inline]
+    fn count(&mut self, count: usize) {
+        self.integer(count as i64);
+    }
+
+    /// Any bytes.
+    #[inline]
+    fn bulk(&mut self, bytes: &[u8]) {
+        self.begin_bulk(bytes.len());
+        self.raw(bytes);
+        self.end_bulk();
+    }
+
+    /// An integer as a bulk string.
+    fn bulk_integer(&mut self, number: impl itoa::Integer) {
+        self.bulk(itoa::Buffer::new().format(number).as_bytes());
+    }
+
+    /// Opens a bulk string, whose `len` bytes follow through [`Self::raw`].
+    #[inline]
+    fn begin_bulk(&mut self, len: usize) {
+        self.raw(Header::new(b'$', len as i64).bytes());
+    }
+
+    /// Closes a bulk string.
+    #[inline]
+    fn end_bulk(&mut self) {
+        self.raw(b"\r\n");
+    }
+
+    /// Text for people to read.
+    fn verbatim(&mut self, text: &[u8]) {
+        self.begin_verbatim(text.len());
+        self.raw(text);
+        self.end_bulk();
+    }
+
+    /// Opens such text. It goes on as a bulk string does.
+    fn begin_verbatim(&mut self, len: usize) {
+        match self.protocol() {
+            Protocol::Resp2 => self.begin_bulk(len),
+            Protocol::Resp3 => {
+                self.raw(Header::new(b'=', len as i64 + 4).bytes());
+                self.raw(b"txt:");
+            }
+        }
+    }
+
+    /// No string.
+    #[inline]
+    fn null(&mut self) {
+        self.raw(if self.protocol() == Protocol::Resp3 { b"_\r\n" } else { b"$-1\r\n" });
+    }
+
+    /// No array.
+    fn null_array(&mut self) {
+        self.raw(if self.protocol() == Protocol::Resp3 { b"_\r\n" } else { b"*-1\r\n" });
+    }
+
+    /// Opens an array of `len` replies.
+    #[inline]
+    fn array(&mut self, len: usize) {
+        self.raw(Header::array(len).bytes());
+    }
+
+    /// Opens a set of `len` replies.
+    fn set(&mut self, len: usize) {
+        self.raw(Header::set(len, self.protocol()).bytes());
+    }
+
+    /// Opens a map of `len` pairs of replies.
+    fn map(&mut self, len: usize) {
+        match self.protocol() {
+            Protocol::Resp2 => self.array(len * 2),
+            Protocol::Resp3 => self.raw(Header::new(b'%', len as i64).bytes()),
+        }
+    }
+}
+
+fn line<R: Reply + ?Sized>(reply: &mut R, marker: &[u8], text: &[u8]) {
+    reply.raw(marker);
+    for (number, piece) in text.split(|byte| matches!(byte, b'\r' | b'\n')).enumerate() {
+        if number > 0 {
+            reply.raw(b" ");
+        }
+        reply.raw(piece);
+    }
+    reply.raw(b"\r\n");
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    impl Reply for Vec<u8> {
+        fn raw(&mut self, bytes: &[u8]) {
+            self.extend_from_slice(bytes);
+        }
+
+        fn protocol(&self) -> Protocol {
+            Protocol::Resp2
+        }
+    }
+
+    #[test]
+    fn text_cannot_end_its_line() {
+        let mut reply = Vec::new();
+        reply.error(b"ERR a\r\n+OK\n");
+        assert_eq!(reply, b"-ERR a  +OK \r\n");
+    }
+
+    #[test]
+    fn integers_of_every_size_fit_a_header() {
+        for number in [0, 9, 10, -1, i64::MAX, i64::MIN] {
+            assert_eq!(Header::new(b':', number).bytes(), format!(":{number}\r\n").as_bytes());
+        }
+    }
+}

@@ -1,0 +1,391 @@
+//! Finding requests in a client's bytes.
+
+use std::ops::{Index, Range};
+
+use sealkv_budget::{Budget, Buffer};
+
+use crate::{inline, parse_integer};
+
+/// The longest argument, and so the longest value.
+pub const MAX_VALUE_LEN: usize = 32 << 20;
+/// The most arguments in one request.
+pub const MAX_ARGS: usize = 1 << 20;
+/// The longest request. The enclave's memory usually sets a lower bound.
+pub const MAX_REQUEST_LEN: usize = 512 << 20;
+
+/// The longest inline command, as in Redis.
+const MAX_LINE_LEN: usize = 64 << 10;
+/// A marker, a 64-bit integer and CRLF.
+const MAX_COUNT_LINE_LEN: usize = 23;
+/// Redis's limits before login.
+const STRANGER_ARGS: usize = 10;
+const STRANGER_VALUE_LEN: usize = 16 << 10;
+
+/// Reads one connection's requests.
+pub struct Parser {
+    /// The arguments of finished requests, then those of the request in progress.
+    spans: Buffer<Span>,
+    /// Where the request in progress starts in `spans`.
+    first: usize,
+    state: State,
+}
+
+#[derive(Clone, Copy)]
+enum State {
+    Between,
+    /// No line end in the first `searched` bytes.
+    Inline {
+        searched: usize,
+    },
+    /// The next of `left` arguments starts at `at`.
+    Arguments {
+        at: usize,
+        left: usize,
+    },
+    /// Passing over `bytes` bytes and then `left` arguments of a refused request.
+    Discarding {
+        bytes: usize,
+        left: usize,
+    },
+}
+
+/// Where an argument lies, from the start of its request.
+#[derive(Clone, Copy, Debug)]
+pub struct Span {
+    start: u32,
+    len: u32,
+}
+
+/// Which limits apply.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Trust {
+    /// The client has not logged in.
+    Stranger,
+    /// It has.
+    User,
+}
+
+/// What [`Parser::parse`] found at the start of the input.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Step {
+    /// A whole request of `len` bytes, with at least one argument.
+    Request {
+        /// The bytes that it takes.
+        len: usize,
+        /// For [`Parser::args`].
+        spans: Range<usize>,
+    },
+    /// This many bytes hold no request, and can be dropped.
+    Skip(usize),
+    /// A request was refused, and needs an error. Its bytes will come back as [`Step::Skip`].
+    Refuse(Refusal),
+    /// The request is not all there, and will take at least this many bytes in all.
+    More(usize),
+}
+
+/// Why a well-formed request is not run. The connection stays usable.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Refusal {
+    /// An argument is longer than [`MAX_VALUE_LEN`].
+    ValueTooLong,
+    /// The request passes [`MAX_ARGS`] or [`MAX_REQUEST_LEN`].
+    RequestTooLong,
+    /// The enclave has no room for it now.
+    OutOfMemory,
+}
+
+/// The bytes are not RESP, so nothing after them can be understood.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[allow(missing_docs, reason = "each message says it")]
+pub enum ProtocolError {
+    #[error("invalid multibulk length")]
+    ArgumentCount,
+    #[error("invalid bulk length")]
+    BulkLength,
+    #[error("expected '$', got '{}'", .0.escape_ascii())]
+    NotBulk(u8),
+    #[error("invalid CRLF in request")]
+    BulkEnd,
+    #[error("too big inline request")]
+    LineTooLong,
+    #[error("unbalanced quotes in request")]
+    UnbalancedQuotes,
+    #[error("unauthenticated multibulk length")]
+    StrangerArgumentCount,
+    #[error("unauthenticated bulk length")]
+    StrangerBulkLength,
+}
+
+impl Parser {
+    /// A parser at the start of a connection.
+    pub fn new(budget: &Budget) -> Self {
+        Self { spans: Buffer::new(budget), first: 0, state: State::Between }
+    }
+
+    /// Takes one step. `input` starts after the last [`Step::Request`] or [`Step::Skip`], and only
+    /// grows between calls.
+    #[inline]
+    pub fn parse(&mut self, input: &mut [u8], trust: Trust) -> Result<Step, ProtocolError> {
+        match self.state {
+            _ if input.is_empty() => Ok(Step::More(0)),
+            State::Between if input[0] == b'*' => self.array(input, trust),
+            State::Between => self.inline(input, 0),
+            State::Inline { searched } => self.inline(input, searched),
+            State::Arguments { at, left } => self.arguments(input, at, left, trust),
+            State::Discarding { bytes, left } => self.discard(input, bytes, left),
+        }
+    }
+
+    /// The arguments of a request, given the input from its first byte on.
+    #[inline]
+    pub fn args<'a>(&'a self, request: &'a [u8], spans: Range<usize>) -> Args<'a> {
+        Args { request, spans: &self.spans[spans] }
+    }
+
+    /// Forgets the finished requests, and keeps room for at most `keep` arguments.
+    #[inline]
+    pub fn forget_finished(&mut self, keep: usize) {
+        if self.first > 0 {
+            self.spans.consume(std::mem::take(&mut self.first));
+        }
+        if self.spans.is_empty() {
+            self.spans.trim(keep);
+        }
+    }
+
+    /// Gives up on the request in progress, as after a [`Step::Refuse`]. Returns false if there is
+    /// none that can be passed over.
+    pub fn abandon(&mut self) -> bool {
+        let State::Arguments { at, left } = self.state else { return false };
+        self.refuse(at, left);
+        true
+    }
+
+    #[inline]
+    fn array(&mut self, input: &[u8], trust: Trust) -> Result<Step, ProtocolError> {
+        let Some((count, at)) = count_line(input, ProtocolError::ArgumentCount)? else {
+            return Ok(Step::More(0));
+        };
+        match usize::try_from(count) {
+            Ok(0) | Err(_) => Ok(Step::Skip(at)),
+            Ok(count) if count > i32::MAX as usize => Err(ProtocolError::ArgumentCount),
+            Ok(count) if count > STRANGER_ARGS && trust == Trust::Stranger => {
+                Err(ProtocolError::StrangerArgumentCount)
+            }
+            Ok(count) if count > MAX_ARGS => {
+                self.refuse(at, count);
+                Ok(Step::Refuse(Refusal::RequestTooLong))
+            }
+            Ok(count) => self.arguments(input, at, count, trust),
+        }
+    }
+
+    #[inline]
+    fn arguments(
+        &mut self,
+        input: &[u8],
+        mut at: usize,
+        mut left: usize,
+        trust: Trust,
+    ) -> Result<Step, ProtocolError> {
+        let wanted = loop {
+            let Some((len, header)) = bulk_header(&input[at..])? else { break at };
+            let (start, end) = (at + header, at + header + len + 2);
+            let refusal = if len > STRANGER_VALUE_LEN && trust == Trust::Stranger {
+                return Err(ProtocolError::StrangerBulkLength);
+            } else if len > MAX_VALUE_LEN {
+                Refusal::ValueTooLong
+            } else if end > MAX_REQUEST_LEN {
+                Refusal::RequestTooLong
+            } else if end > input.len() {
+                break end;
+            } else if input[end - 2..end] != *b"\r\n" {
+                return Err(ProtocolError::BulkEnd);
+            } else if self.spans.push(Span { start: start as u32, len: len as u32 }).is_err() {
+                Refusal::OutOfMemory
+            } else if left == 1 {
+                return Ok(self.finish(end));
+            } else {
+                (at, left) = (end, left - 1);
+                continue;
+            };
+            self.refuse(at, left);
+            return Ok(Step::Refuse(refusal));
+        };
+        self.state = State::Arguments { at, left };
+        Ok(Step::More(wanted))
+    }
+
+    fn inline(&mut self, input: &mut [u8], searched: usize) -> Result<Step, ProtocolError> {
+        let window = input.len().min(MAX_LINE_LEN);
+        let Some(end) = input[searched..window].iter().position(|&byte| byte == b'\n') else {
+            self.state = State::Inline { searched: window };
+            return if window == MAX_LINE_LEN {
+                Err(ProtocolError::LineTooLong)
+            } else {
+                Ok(Step::More(0))
+            };
+        };
+        let (len, mut at) = (searched + end + 1, 0);
+        while let Some(word) = inline::next_word(&mut input[..len - 1], &mut at)? {
+            if self.spans.push(Span { start: word.start as u32, len: word.len() as u32 }).is_err() {
+                self.refuse(len, 0);
+                return Ok(Step::Refuse(Refusal::OutOfMemory));
+            }
+        }
+        self.state = State::Between;
+        Ok(if self.spans.len() == self.first { Step::Skip(len) } else { self.finish(len) })
+    }
+
+    #[cold]
+    fn discard(
+        &mut self,
+        input: &[u8],
+        mut bytes: usize,
+        mut left: usize,
+    ) -> Result<Step, ProtocolError> {
+        if bytes == 0 {
+            let Some((len, header)) = bulk_header(input)? else { return Ok(Step::More(0)) };
+            (bytes, left) = (header + len + 2, left - 1);
+        }
+        let skipped = bytes.min(input.len());
+        bytes -= skipped;
+        self.state = if (bytes, left) == (0, 0) {
+            State::Between
+        } else {
+            State::Discarding { bytes, left }
+        };
+        Ok(Step::Skip(skipped))
+    }
+
+    #[cold]
+    fn refuse(&mut self, bytes: usize, left: usize) {
+        self.spans.truncate(self.first);
+        self.state = State::Discarding { bytes, left };
+    }
+
+    #[inline]
+    fn finish(&mut self, len: usize) -> Step {
+        self.state = State::Between;
+        let first = std::mem::replace(&mut self.first, self.spans.len());
+        Step::Request { len, spans: first..self.first }
+    }
+}
+
+/// A request's arguments. The first is the command's name.
+#[derive(Clone, Copy)]
+pub struct Args<'a> {
+    request: &'a [u8],
+    spans: &'a [Span],
+}
+
+impl<'a> Args<'a> {
+    /// Puts together again what [`Self::parts`] gave.
+    pub fn from_parts(request: &'a [u8], spans: &'a [Span]) -> Self {
+        Self { request, spans }
+    }
+
+    /// What must be copied to keep the arguments.
+    pub fn parts(self) -> (&'a [u8], &'a [Span]) {
+        let end = self.spans.last().map_or(0, |last| last.start + last.len);
+        (&self.request[..end as usize], self.spans)
+    }
+
+    /// How many there are.
+    #[inline]
+    pub fn len(self) -> usize {
+        self.spans.len()
+    }
+
+    /// Whether there are none.
+    pub fn is_empty(self) -> bool {
+        self.spans.is_empty()
+    }
+
+    /// The argument at `index`, if there is one.
+    #[inline]
+    pub fn get(self, index: usize) -> Option<&'a [u8]> {
+        self.spans.get(index).map(|span| self.bytes(span))
+    }
+
+    /// The argument at `index`, which must exist.
+    #[inline]
+    pub fn at(self, index: usize) -> &'a [u8] {
+        self.bytes(&self.spans[index])
+    }
+
+    /// The arguments from `first` on.
+    #[inline]
+    pub fn from(self, first: usize) -> impl ExactSizeIterator<Item = &'a [u8]> + Clone {
+        self.spans.get(first..).unwrap_or_default().iter().map(move |span| self.bytes(span))
+    }
+
+    /// The arguments from `first` on, two at a time.
+    #[inline]
+    pub fn pairs(
+        self,
+        first: usize,
+    ) -> impl ExactSizeIterator<Item = (&'a [u8], &'a [u8])> + Clone {
+        let pairs = self.spans.get(first..).unwrap_or_default().as_chunks().0;
+        pairs.iter().map(move |[first, second]| (self.bytes(first), self.bytes(second)))
+    }
+
+    #[inline]
+    fn bytes(self, span: &Span) -> &'a [u8] {
+        &self.request[span.start as usize..][..span.len as usize]
+    }
+}
+
+impl Index<usize> for Args<'_> {
+    type Output = [u8];
+
+    #[inline]
+    fn index(&self, index: usize) -> &[u8] {
+        self.at(index)
+    }
+}
+
+/// The length that a bulk string declares, and the length of the line that declares it.
+#[inline]
+fn bulk_header(input: &[u8]) -> Result<Option<(usize, usize)>, ProtocolError> {
+    match input.first() {
+        None => return Ok(None),
+        Some(b'$') => {}
+        Some(&other) => return Err(ProtocolError::NotBulk(other)),
+    }
+    match count_line(input, ProtocolError::BulkLength)? {
+        Some((len, header)) if (0..=MAX_REQUEST_LEN as i64).contains(&len) => {
+            Ok(Some((len as usize, header)))
+        }
+        Some(_) => Err(ProtocolError::BulkLength),
+        None => Ok(None),
+    }
+}
+
+/// The number after a one-byte marker, and the length of its line.
+#[inline]
+fn count_line(input: &[u8], error: ProtocolError) -> Result<Option<(i64, usize)>, ProtocolError> {
+    // Nearly every count has three digits at most. One load serves them, and each load is fenced.
+    if let Some(&word) = input.first_chunk() {
+        let digit = |byte: u8| i64::from(byte - b'0');
+        match u64::from_le_bytes(word).to_le_bytes() {
+            [_, a @ b'0'..=b'9', b'\r', b'\n', ..] => return Ok(Some((digit(a), 4))),
+            [_, a @ b'1'..=b'9', b @ b'0'..=b'9', b'\r', b'\n', ..] => {
+                return Ok(Some((digit(a) * 10 + digit(b), 5)));
+            }
+            [_, a @ b'1'..=b'9', b @ b'0'..=b'9', c @ b'0'..=b'9', b'\r', b'\n', ..] => {
+                return Ok(Some((digit(a) * 100 + digit(b) * 10 + digit(c), 6)));
+            }
+            _ => {}
+        }
+    }
+    let window = &input[..input.len().min(MAX_COUNT_LINE_LEN)];
+    match window.iter().position(|&byte| byte == b'\n') {
+        Some(end) => Ok(Some((
+            window[1..end].strip_suffix(b"\r").and_then(parse_integer).ok_or(error)?,
+            end + 1,
+        ))),
+        None if window.len() == MAX_COUNT_LINE_LEN => Err(error),
+        None => Ok(None),
+    }
+}
