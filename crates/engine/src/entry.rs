@@ -1,0 +1,166 @@
+//! One key, looked up once and then read, changed or removed.
+
+use sealkv_secure_cache::SecureCache;
+
+use crate::expiry::Deadlines;
+use crate::payload::{Head, MAX_HEAD_LEN};
+use crate::shard::Common;
+use crate::{Database, Kind, Result, UnixMillis};
+
+/// A key's place, with its value if it has one that has not expired.
+pub struct Entry<'a> {
+    pub(crate) place: sealkv_hash_index::Entry<'a>,
+    pub(crate) head: Option<Head>,
+    pub(crate) context: Context<'a>,
+}
+
+/// What must hear of a change to a key.
+pub(crate) struct Context<'a> {
+    pub db: Database,
+    pub hash: u64,
+    pub deadlines: &'a mut Deadlines,
+    pub common: &'a mut Common,
+}
+
+/// What becomes of the storage that a replaced body refers to.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Old {
+    Free,
+    /// Another body has taken it over.
+    Keep,
+}
+
+impl<'a> Entry<'a> {
+    #[inline]
+    pub(crate) fn new(
+        place: sealkv_hash_index::Entry<'a>,
+        context: Context<'a>,
+        now: UnixMillis,
+    ) -> Result<Self> {
+        let head = place.payload().map(|payload| Head::decode(payload).0);
+        let entry = Self { place, head, context };
+        if head.is_some_and(|head| head.has_expired(now)) { entry.expire() } else { Ok(entry) }
+    }
+
+    /// The kind of value, if there is one.
+    #[inline]
+    pub fn kind(&self) -> Option<Kind> {
+        self.head.map(|head| head.layout.kind())
+    }
+
+    /// Whether there is a value.
+    #[inline]
+    pub fn exists(&self) -> bool {
+        self.head.is_some()
+    }
+
+    /// When the key expires, if it does.
+    #[inline]
+    pub fn deadline(&self) -> Option<UnixMillis> {
+        self.head?.deadline
+    }
+
+    /// Sets or clears the deadline, if there is a value.
+    pub fn set_deadline(self, deadline: Option<UnixMillis>) -> Result<()> {
+        let Some(head) = self.head else { return Ok(()) };
+        self.rebuild(Head { deadline, ..head }, |_, _, _| Ok(()))
+    }
+
+    /// Removes the key. Returns whether it was there. This needs no memory.
+    pub fn remove(self) -> Result<bool> {
+        self.unlink(Old::Free)
+    }
+
+    pub(crate) fn unlink(mut self, old: Old) -> Result<bool> {
+        if self.head.is_none() {
+            return Ok(false);
+        }
+        if old == Old::Free {
+            self.bury_body();
+        }
+        self.place.remove()?;
+        self.context.changed(self.head, None);
+        Ok(true)
+    }
+
+    /// The body, or nothing if there is no value.
+    #[inline]
+    pub(crate) fn body(&self) -> &[u8] {
+        body_of(self.place.payload(), self.head)
+    }
+
+    /// Stores a value. Out of memory, it changes nothing.
+    #[inline]
+    pub(crate) fn put(self, head: Head, body: &[u8], old: Old) -> Result<()> {
+        let Self { place, head: replaced, mut context } = self;
+        context.put(place, replaced, head, body, old)
+    }
+
+    /// Stores what `edit` makes of a copy of the body, which takes over the old body's storage.
+    pub(crate) fn rebuild(
+        self,
+        head: Head,
+        edit: impl FnOnce(&mut Vec<u8>, &mut SecureCache, &mut Common) -> Result<()>,
+    ) -> Result<()> {
+        let Self { mut place, head: replaced, mut context } = self;
+        let mut body = std::mem::take(&mut context.common.new_body);
+        let (payload, cache) = place.parts();
+        body.clear();
+        body.extend_from_slice(body_of(payload, replaced));
+        let result = edit(&mut body, cache, context.common)
+            .and_then(|()| context.put(place, replaced, head, &body, Old::Keep));
+        context.common.new_body = body;
+        result
+    }
+
+    /// Watchers are not told: they know the deadline.
+    #[cold]
+    fn expire(mut self) -> Result<Self> {
+        self.bury_body();
+        self.context.deadlines.replace(self.context.hash, self.deadline(), None);
+        self.context.common.expired_keys += 1;
+        Ok(Self { place: self.place.vacate()?, head: None, context: self.context })
+    }
+
+    fn bury_body(&mut self) {
+        if let Some(head) = self.head {
+            self.context
+                .common
+                .graveyard
+                .bury(head.layout, body_of(self.place.payload(), self.head));
+        }
+    }
+}
+
+impl Context<'_> {
+    #[inline]
+    fn put(
+        &mut self,
+        place: sealkv_hash_index::Entry<'_>,
+        replaced: Option<Head>,
+        head: Head,
+        body: &[u8],
+        old: Old,
+    ) -> Result<()> {
+        let doomed = replaced.filter(|replaced| old == Old::Free && replaced.layout.is_owner());
+        let doomed =
+            doomed.map(|doomed| (doomed.layout, body_of(place.payload(), replaced).to_vec()));
+        place.put(head.marks(), [head.encode(&mut [0; MAX_HEAD_LEN]), body])?;
+        self.changed(replaced, head.deadline);
+        if let Some((layout, body)) = doomed {
+            self.common.graveyard.bury(layout, &body);
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn changed(&mut self, replaced: Option<Head>, deadline: Option<UnixMillis>) {
+        self.deadlines.replace(self.hash, replaced.and_then(|head| head.deadline), deadline);
+        self.common.watchers.touch(self.db, self.hash);
+    }
+}
+
+#[inline]
+pub(crate) fn body_of(payload: Option<&[u8]>, head: Option<Head>) -> &[u8] {
+    payload.zip(head).map_or(&[], |(payload, head)| &payload[head.len()..])
+}

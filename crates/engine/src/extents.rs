@@ -1,0 +1,145 @@
+//! A long string, cut into records so that an operation unseals only the parts that it touches.
+//!
+//! The body is the string's length (4 bytes), then a record handle (12 bytes) for each extent. A
+//! zero handle stands for an extent of zeros, and so does whatever lies past a record's end.
+
+use std::ops::Range;
+
+use sealkv_secure_cache::{Need, Record, RecordBuffer, SecureCache};
+
+use crate::Result;
+
+/// With its tag, an extent fills a 16 KiB slot.
+pub(crate) const EXTENT_LEN: usize = (16 << 10) - 16;
+const PREFIX_LEN: usize = 4;
+const HANDLE_LEN: usize = Record::BITS.div_ceil(8) as usize;
+
+static ZEROS: [u8; EXTENT_LEN] = [0; EXTENT_LEN];
+
+/// A view of a verified body.
+#[derive(Clone, Copy)]
+pub(crate) struct Extents<'a> {
+    len: usize,
+    handles: &'a [[u8; HANDLE_LEN]],
+}
+
+impl<'a> Extents<'a> {
+    /// An empty `body` is an empty string.
+    pub fn new(body: &'a [u8]) -> Self {
+        let (len, handles) = body.split_first_chunk().unwrap_or((&[0; PREFIX_LEN], &[]));
+        Self { len: u32::from_le_bytes(*len) as usize, handles: handles.as_chunks().0 }
+    }
+
+    pub fn len(self) -> usize {
+        self.len
+    }
+
+    pub fn count(self) -> usize {
+        self.handles.len()
+    }
+
+    /// Passes the bytes of `range`, which lies within the string, to `sink` in order.
+    pub fn read(
+        self,
+        cache: &mut SecureCache,
+        buffer: &mut RecordBuffer,
+        range: Range<usize>,
+        mut sink: impl FnMut(&[u8]),
+    ) -> Result<()> {
+        for (number, part) in parts(range) {
+            let (stored, zeros) = split(self.open(cache, buffer, number)?, part);
+            sink(stored);
+            sink(zeros);
+        }
+        Ok(())
+    }
+
+    pub fn free(self, cache: &mut SecureCache) -> Result<()> {
+        self.records().try_for_each(|record| Ok(cache.free(record.slot())?))
+    }
+
+    /// Adds to `need` what [`write`] allocates for `range`.
+    pub fn need_for_write(self, need: &mut Need, range: Range<usize>) {
+        for (number, part) in parts(range) {
+            if self.record(number).is_none_or(|record| record.slot().capacity() < part.end) {
+                need.records(part.end, 1);
+            }
+        }
+    }
+
+    fn open<'b>(
+        self,
+        cache: &mut SecureCache,
+        buffer: &'b mut RecordBuffer,
+        number: usize,
+    ) -> Result<&'b [u8]> {
+        self.record(number).map_or(Ok(&[]), |record| Ok(cache.read_record(record, buffer)?))
+    }
+
+    fn records(self) -> impl Iterator<Item = Record> {
+        (0..self.count()).filter_map(move |number| self.record(number))
+    }
+
+    fn record(self, number: usize) -> Option<Record> {
+        let mut bits = [0; 16];
+        bits[..HANDLE_LEN].copy_from_slice(self.handles.get(number)?);
+        (bits != [0; 16]).then(|| Record::from_bits(u128::from_le_bytes(bits)))
+    }
+}
+
+/// The length of the body for a string of `len` bytes.
+pub(crate) fn body_len(len: usize) -> usize {
+    PREFIX_LEN + len.div_ceil(EXTENT_LEN) * HANDLE_LEN
+}
+
+/// Overwrites or extends the string at `offset`. The memory must have been reserved.
+pub(crate) fn write(
+    body: &mut Vec<u8>,
+    cache: &mut SecureCache,
+    buffer: &mut RecordBuffer,
+    offset: usize,
+    mut bytes: &[u8],
+) -> Result<()> {
+    let len = Extents::new(body).len.max(offset + bytes.len());
+    body.resize(body_len(len), 0);
+    body[..PREFIX_LEN].copy_from_slice(&(len as u32).to_le_bytes());
+    for (number, part) in parts(offset..offset + bytes.len()) {
+        let extents = Extents::new(body);
+        let old =
+            if part.len() == EXTENT_LEN { &[] } else { extents.open(cache, buffer, number)? };
+        let old_slot = extents.record(number).map(Record::slot);
+        let slot = match old_slot {
+            Some(slot) if slot.capacity() >= part.end => slot,
+            _ => cache.allocate(part.end)?,
+        };
+        let (before, gap) = split(old, 0..part.start);
+        let new = bytes.split_off(..part.len()).unwrap_or_default();
+        let record = cache
+            .write_record(slot, &[before, gap, new, old.get(part.end..).unwrap_or_default()])?;
+        body[PREFIX_LEN + number * HANDLE_LEN..][..HANDLE_LEN]
+            .copy_from_slice(&record.to_bits().to_le_bytes()[..HANDLE_LEN]);
+        if let Some(old_slot) = old_slot.filter(|&old_slot| old_slot != slot) {
+            cache.free(old_slot)?;
+        }
+    }
+    Ok(())
+}
+
+/// Each extent that `range` touches, and the part of it.
+fn parts(range: Range<usize>) -> impl Iterator<Item = (usize, Range<usize>)> {
+    let numbers = if range.is_empty() {
+        0..0
+    } else {
+        range.start / EXTENT_LEN..range.end.div_ceil(EXTENT_LEN)
+    };
+    numbers.map(move |number| {
+        let base = number * EXTENT_LEN;
+        (number, range.start.saturating_sub(base)..(range.end - base).min(EXTENT_LEN))
+    })
+}
+
+/// A part of an extent: what its record holds of it, then the zeros past the record's end.
+fn split(record: &[u8], part: Range<usize>) -> (&[u8], &'static [u8]) {
+    let stored = &record[part.start.min(record.len())..part.end.min(record.len())];
+    (stored, &ZEROS[..part.len() - stored.len()])
+}

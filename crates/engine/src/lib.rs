@@ -1,0 +1,100 @@
+//! Databases, values and expiry, over the sealed indexes.
+//!
+//! A [`Store`] is split into shards, each with its own secure cache and lock. A [`Keyspace`] holds
+//! the locks that a command or a transaction needs, and yields an [`Entry`] for each key.
+//!
+//! Every change is whole or not made at all: [`Error::OutOfMemory`] means that nothing changed. An
+//! expired key is never seen, whether or not it has been removed yet.
+#![forbid(unsafe_code)]
+
+mod entry;
+mod expiry;
+mod extents;
+mod graveyard;
+mod keyspace;
+mod payload;
+mod shard;
+mod spool;
+mod store;
+mod string;
+mod table;
+mod transfer;
+mod watch;
+
+pub use entry::Entry;
+pub use keyspace::{Keyspace, Shards};
+pub use payload::Kind;
+pub use sealkv_secure_cache::{Fault, RootKey};
+pub use spool::{Parcel, Spool};
+pub use store::{Config, DatabaseStats, Hasher, Stats, Store, lock};
+pub use string::{MAX_STRING_LEN, Text};
+pub use transfer::Transfer;
+pub use watch::Watch;
+
+/// The number of databases.
+pub const DATABASES: usize = 16;
+/// The longest key.
+pub const MAX_KEY_LEN: usize = 64 << 10;
+
+/// A database's number, below [`DATABASES`].
+pub type Database = usize;
+/// Milliseconds since the Unix epoch, by the keeper's clock.
+pub type UnixMillis = u64;
+
+/// A key of at most [`MAX_KEY_LEN`] bytes, in its database.
+#[derive(Clone, Copy)]
+pub struct Key<'a> {
+    /// The database.
+    pub db: Database,
+    /// The key itself.
+    pub bytes: &'a [u8],
+    /// What [`Hasher::hash`] gives for `bytes`.
+    pub hash: u64,
+}
+
+/// Why an operation failed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Error {
+    /// The host refused more memory. Nothing was changed.
+    #[error("out of untrusted memory")]
+    OutOfMemory,
+    /// The enclave has no room for the operation's working memory. Nothing was changed.
+    #[error("out of enclave memory")]
+    OverBudget,
+    /// The key holds another kind of value.
+    #[error("wrong kind of value")]
+    WrongKind,
+    /// The string would be longer than [`MAX_STRING_LEN`].
+    #[error("string too long")]
+    TooLong,
+    /// The store has stopped for good.
+    #[error(transparent)]
+    Stopped(Fault),
+}
+
+/// The result of an operation.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+impl From<sealkv_secure_cache::Error> for Error {
+    fn from(error: sealkv_secure_cache::Error) -> Self {
+        match error {
+            sealkv_secure_cache::Error::OutOfMemory => Self::OutOfMemory,
+            sealkv_secure_cache::Error::Stopped(fault) => Self::Stopped(fault),
+        }
+    }
+}
+
+impl From<sealkv_budget::OverBudget> for Error {
+    fn from(_: sealkv_budget::OverBudget) -> Self {
+        Self::OverBudget
+    }
+}
+
+/// Carries a caller's error type through an index, which fails with the cache's.
+struct Foreign<E>(E);
+
+impl<E: From<Error>> From<sealkv_secure_cache::Error> for Foreign<E> {
+    fn from(error: sealkv_secure_cache::Error) -> Self {
+        Self(Error::from(error).into())
+    }
+}

@@ -1,0 +1,78 @@
+//! Sealed room for bytes that wait their turn, such as a reply too large for the enclave.
+
+use std::sync::Arc;
+
+use sealkv_boundary::pool::Pool;
+use sealkv_secure_cache::{Config, MAX_RECORD_LEN, Record, RecordBuffer, SecureCache};
+
+use crate::{Error, Fault, Result, RootKey};
+
+/// Its only blocks are the heap's free maps.
+const CACHE_BYTES: usize = 32 << 10;
+
+/// Holds parcels in untrusted memory, which it gives back whenever it holds none.
+pub struct Spool {
+    key: RootKey,
+    pool: Arc<Pool>,
+    /// Each new cache counts its nonces from one, so it needs a key of its own.
+    generation: u32,
+    cache: Option<SecureCache>,
+    parcels: usize,
+    buffer: RecordBuffer,
+}
+
+/// Names bytes in a [`Spool`]. Pass it to [`Spool::discard`] once, in the end.
+#[derive(Clone, Copy)]
+pub struct Parcel(Record);
+
+impl Spool {
+    /// The most that a parcel holds.
+    pub const PARCEL_LEN: usize = MAX_RECORD_LEN;
+
+    /// An empty spool. Nothing else may use `key`.
+    pub fn new(key: RootKey, pool: Arc<Pool>) -> Self {
+        Self { key, pool, generation: 0, cache: None, parcels: 0, buffer: RecordBuffer::default() }
+    }
+
+    /// Seals up to [`Self::PARCEL_LEN`] bytes.
+    pub fn stash(&mut self, bytes: &[u8]) -> Result<Parcel> {
+        let cache = match &mut self.cache {
+            Some(cache) => cache,
+            None => {
+                self.generation = self.generation.checked_add(1).ok_or(Error::OutOfMemory)?;
+                let config = Config::with_budget(CACHE_BYTES);
+                self.cache.insert(SecureCache::new(
+                    &self.key,
+                    self.generation,
+                    self.pool.lend(),
+                    config,
+                ))
+            }
+        };
+        let record =
+            cache.allocate(Self::PARCEL_LEN).and_then(|slot| cache.write_record(slot, &[bytes]));
+        self.parcels += usize::from(record.is_ok());
+        self.give_back_if_empty();
+        Ok(Parcel(record?))
+    }
+
+    /// The bytes of a parcel, padded to [`Self::PARCEL_LEN`].
+    pub fn open(&mut self, parcel: Parcel) -> Result<&[u8]> {
+        let cache = self.cache.as_mut().ok_or(Error::Stopped(Fault::Tampered))?;
+        Ok(cache.read_record(parcel.0, &mut self.buffer)?)
+    }
+
+    /// Frees a parcel.
+    pub fn discard(&mut self, parcel: Parcel) -> Result<()> {
+        let freed = self.cache.as_mut().map_or(Ok(()), |cache| cache.free(parcel.0.slot()));
+        self.parcels -= 1;
+        self.give_back_if_empty();
+        Ok(freed?)
+    }
+
+    fn give_back_if_empty(&mut self) {
+        if self.parcels == 0 {
+            self.cache = None;
+        }
+    }
+}

@@ -1,0 +1,189 @@
+//! The shards, and what they share: the time, and whether the store has stopped.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+
+use sealkv_boundary::memory::ChunkSource;
+use sealkv_secure_cache::{KeyedHash, SecureCache};
+
+use crate::shard::Shard;
+use crate::{DATABASES, Error, Fault, Key, Keyspace, RootKey, Shards, UnixMillis};
+
+/// Enough that workers seldom want the same one.
+const SHARDS_PER_WORKER: usize = 4;
+/// Waiting on a lock is a usercall, which costs more than most commands hold one for.
+const SPINS: usize = 400;
+
+/// All the data.
+pub struct Store {
+    pub(crate) shards: Box<[Mutex<Shard>]>,
+    hash: KeyedHash,
+    now: AtomicU64,
+    fault: OnceLock<Fault>,
+}
+
+/// The size of a store.
+#[derive(Clone, Copy, Debug)]
+pub struct Config {
+    /// How many threads will use it.
+    pub workers: usize,
+    /// Enclave memory for the caches of all shards.
+    pub cache_bytes: usize,
+}
+
+impl Config {
+    /// How many shards a store for this many workers has: a power of two.
+    pub fn shards_for(workers: usize) -> usize {
+        if workers == 1 {
+            1
+        } else {
+            (workers * SHARDS_PER_WORKER).next_power_of_two().min(Shards::MOST)
+        }
+    }
+}
+
+/// One thread's copy of the store's keyed hash.
+pub struct Hasher(KeyedHash);
+
+impl Hasher {
+    /// The hash that places a key.
+    #[inline]
+    pub fn hash(&mut self, bytes: &[u8]) -> u64 {
+        self.0.hash(bytes)
+    }
+}
+
+/// Figures summed over all shards.
+#[derive(Clone, Debug, Default)]
+pub struct Stats {
+    /// Each database's counts.
+    pub databases: [DatabaseStats; DATABASES],
+    /// Keys removed because their time had passed.
+    pub expired_keys: u64,
+    /// Untrusted bytes taken from the host.
+    pub mapped_bytes: usize,
+    /// Untrusted bytes in use.
+    pub used_bytes: usize,
+    /// Enclave bytes that cached nodes take.
+    pub cached_bytes: usize,
+    /// Look-ups of a version that found it in the enclave.
+    pub cache_hits: u64,
+    /// Look-ups that did not.
+    pub cache_misses: u64,
+    /// Nodes that left the cache.
+    pub cache_evictions: u64,
+    /// The height of the tallest counter tree.
+    pub tree_levels: u32,
+    /// Shards whose cache has stopped swapping.
+    pub frozen_shards: usize,
+}
+
+/// The counts of one database.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct DatabaseStats {
+    /// Keys, with those that have expired but are not yet removed.
+    pub keys: u64,
+    /// Keys with a deadline.
+    pub volatile: u64,
+}
+
+impl Store {
+    /// An empty store.
+    pub fn new(key: &RootKey, memory: Arc<dyn ChunkSource>, config: Config) -> Self {
+        let count = Config::shards_for(config.workers);
+        let shape = sealkv_secure_cache::Config::with_budget(config.cache_bytes / count);
+        let shard = |number| {
+            Mutex::new(Shard::new(SecureCache::new(key, number as u32, memory.clone(), shape)))
+        };
+        Self {
+            shards: (0..count).map(shard).collect(),
+            hash: key.keyed_hash(),
+            now: 0.into(),
+            fault: OnceLock::new(),
+        }
+    }
+
+    /// A hasher for one thread.
+    pub fn hasher(&self) -> Hasher {
+        Hasher(self.hash.clone())
+    }
+
+    /// A view that holds no lock yet.
+    #[inline]
+    pub fn keyspace(&self) -> Keyspace<'_> {
+        Keyspace::new(self)
+    }
+
+    /// How many shards there are.
+    #[inline]
+    pub fn shard_count(&self) -> usize {
+        self.shards.len()
+    }
+
+    /// Every shard.
+    #[inline]
+    pub fn all_shards(&self) -> Shards {
+        Shards::first(self.shards.len())
+    }
+
+    /// The shard that holds `key`.
+    #[inline]
+    pub fn shard_of(&self, key: Key<'_>) -> Shards {
+        Shards::only(self.number_of(key.hash))
+    }
+
+    /// The time.
+    #[inline]
+    pub fn now(&self) -> UnixMillis {
+        self.now.load(Ordering::Relaxed)
+    }
+
+    /// Moves the time on. It never moves back, so an expired key stays expired.
+    pub fn advance(&self, now: UnixMillis) {
+        self.now.fetch_max(now, Ordering::Relaxed);
+    }
+
+    /// Why the store stopped, if it has.
+    #[inline]
+    pub fn fault(&self) -> Option<Fault> {
+        self.fault.get().copied()
+    }
+
+    /// Stops the store for good.
+    pub fn stop(&self, fault: Fault) {
+        self.fault.get_or_init(|| fault);
+    }
+
+    /// Does a little background work, in the shards that fall to `worker` of `workers`. Returns
+    /// true if more is waiting.
+    pub fn maintain(&self, worker: usize, workers: usize) -> bool {
+        let mut more = false;
+        for shard in self.shards.iter().skip(worker).step_by(workers) {
+            let mut shard = lock(shard);
+            match shard.maintain(self.now()) {
+                Ok(waiting) => more |= waiting,
+                Err(Error::Stopped(fault)) => self.stop(fault),
+                Err(_) => {}
+            }
+        }
+        more && self.fault().is_none()
+    }
+
+    /// The index uses the low half of a hash, so the shard comes from the high half.
+    #[inline]
+    pub(crate) fn number_of(&self, hash: u64) -> usize {
+        (hash >> 32) as usize & (self.shards.len() - 1)
+    }
+}
+
+/// Takes a lock that is held only briefly. A panic ends the process, so poison means nothing.
+#[inline]
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    for _ in 0..SPINS {
+        if let Ok(guard) = mutex.try_lock() {
+            return guard;
+        }
+        std::hint::spin_loop();
+    }
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,152 @@
+//! Strings: short ones in the key's own record, long ones in extents.
+
+use std::ops::Range;
+
+use sealkv_hash_index::HashIndex;
+use sealkv_secure_cache::{Need, RecordBuffer, SecureCache};
+
+use crate::entry::{Old, body_of};
+use crate::extents::{self, EXTENT_LEN, Extents};
+use crate::payload::{Head, Layout, MAX_HEAD_LEN};
+use crate::{Entry, Error, Result, UnixMillis};
+
+/// The longest string.
+pub const MAX_STRING_LEN: usize = 32 << 20;
+const MAX_SHORT_LEN: usize = EXTENT_LEN;
+
+/// A string, ready to be read in whole or in part.
+pub struct Text<'a>(Source<'a>);
+
+enum Source<'a> {
+    Short(&'a [u8]),
+    Long(Extents<'a>, &'a mut SecureCache, &'a mut RecordBuffer),
+}
+
+impl<'a> Text<'a> {
+    /// Its length.
+    #[inline]
+    pub fn len(&self) -> usize {
+        match &self.0 {
+            Source::Short(bytes) => bytes.len(),
+            Source::Long(extents, ..) => extents.len(),
+        }
+    }
+
+    /// Whether it is empty.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// All of it, if it is short. Any number is.
+    #[inline]
+    pub fn short(&self) -> Option<&'a [u8]> {
+        match self.0 {
+            Source::Short(bytes) => Some(bytes),
+            Source::Long(..) => None,
+        }
+    }
+
+    /// Passes the bytes of `range`, which must lie within the string, to `sink` in order.
+    #[inline]
+    pub fn read(&mut self, range: Range<usize>, mut sink: impl FnMut(&[u8])) -> Result<()> {
+        match &mut self.0 {
+            Source::Short(bytes) => sink(&bytes[range]),
+            Source::Long(extents, cache, buffer) => extents.read(cache, buffer, range, sink)?,
+        }
+        Ok(())
+    }
+}
+
+impl Entry<'_> {
+    /// The string, if there is a value.
+    #[inline]
+    pub fn string(&mut self) -> Result<Option<Text<'_>>> {
+        let Some(head) = self.head else { return Ok(None) };
+        let (payload, cache) = self.place.parts();
+        let body = body_of(payload, self.head);
+        Ok(Some(Text(match head.layout {
+            Layout::ShortString => Source::Short(body),
+            Layout::LongString => {
+                Source::Long(Extents::new(body), cache, &mut self.context.common.record)
+            }
+        })))
+    }
+
+    /// Replaces whatever the key holds.
+    #[inline]
+    pub fn set_string(self, bytes: &[u8], deadline: Option<UnixMillis>) -> Result<()> {
+        if bytes.len() <= MAX_SHORT_LEN {
+            self.put(Head { layout: Layout::ShortString, deadline }, bytes, Old::Free)
+        } else {
+            self.set_long_string(bytes, deadline)
+        }
+    }
+
+    /// Overwrites the string at `offset`, first extending it with zeros if need be. A missing key
+    /// counts as an empty string. Returns the new length.
+    pub fn write_string(mut self, offset: usize, bytes: &[u8]) -> Result<usize> {
+        let old_len = self.string()?.map_or(0, |text| text.len());
+        let end = offset
+            .checked_add(bytes.len())
+            .filter(|&end| end <= MAX_STRING_LEN)
+            .ok_or(Error::TooLong)?;
+        let (len, deadline) = (old_len.max(end), self.deadline());
+        if len <= MAX_SHORT_LEN {
+            self.rebuild(Head { layout: Layout::ShortString, deadline }, |body, _, _| {
+                body.resize(len, 0);
+                body[offset..end].copy_from_slice(bytes);
+                Ok(())
+            })?;
+            return Ok(len);
+        }
+
+        let head = Head { layout: Layout::LongString, deadline };
+        let was_long = old_len > MAX_SHORT_LEN;
+        let mut need = Need::default();
+        Extents::new(if was_long { self.body() } else { &[] })
+            .need_for_write(&mut need, offset..end);
+        if !was_long {
+            // Written whole, so that the write that follows finds the first extent large enough.
+            need.records(EXTENT_LEN, 1);
+        }
+        self.reserve(need, head.len() + extents::body_len(len))?;
+        self.rebuild(head, |body, cache, common| {
+            if !was_long {
+                let mut first = std::mem::take(body);
+                first.resize(EXTENT_LEN, 0);
+                extents::write(body, cache, &mut common.record, 0, &first)?;
+            }
+            extents::write(body, cache, &mut common.record, offset, bytes)
+        })?;
+        Ok(len)
+    }
+
+    fn set_long_string(mut self, bytes: &[u8], deadline: Option<UnixMillis>) -> Result<()> {
+        if bytes.len() > MAX_STRING_LEN {
+            return Err(Error::TooLong);
+        }
+        let head = Head { layout: Layout::LongString, deadline };
+        let (mut need, mut body) = (Need::default(), Vec::new());
+        Extents::new(&[]).need_for_write(&mut need, 0..bytes.len());
+        self.reserve(need, head.len() + extents::body_len(bytes.len()))?;
+        extents::write(&mut body, self.place.parts().1, &mut self.context.common.record, 0, bytes)?;
+        self.put(head, &body, Old::Free)
+    }
+
+    /// Sets aside `need`, and room for a payload of this length.
+    pub(crate) fn reserve(&mut self, mut need: Need, payload_len: usize) -> Result<()> {
+        self.place.need_for_put(&mut need, payload_len);
+        Ok(self.place.parts().1.reserve(&need)?)
+    }
+}
+
+/// Adds to `need` the most that setting a key to a string with no deadline can allocate.
+pub(crate) fn need_for(need: &mut Need, key_len: usize, len: usize) {
+    const HEAD_LEN: usize = MAX_HEAD_LEN - size_of::<UnixMillis>();
+    if len <= MAX_SHORT_LEN {
+        HashIndex::need_for_item(need, key_len, HEAD_LEN + len);
+    } else {
+        HashIndex::need_for_item(need, key_len, HEAD_LEN + extents::body_len(len));
+        Extents::new(&[]).need_for_write(need, 0..len);
+    }
+}
