@@ -1,0 +1,152 @@
+//! Who a client is, and what it may do.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use sealkv_engine::Database;
+use sealkv_policy::{Digest, Rule};
+use subtle::ConstantTimeEq;
+
+use crate::commands::{self, Access, Listed};
+use crate::glob;
+
+pub(crate) const DEFAULT_USER: &[u8] = b"default";
+
+/// The policy's users, by name.
+pub(crate) struct Users(BTreeMap<Vec<u8>, Arc<User>>);
+
+/// A user's rules, worked out.
+pub(crate) struct User {
+    pub policy: sealkv_policy::User,
+    /// By [`Listed::index`].
+    commands: Box<[bool]>,
+    /// Whether it may read and write every key in every database.
+    unrestricted: bool,
+}
+
+/// What a connection has proved. It is checked again whenever the policy changes, so withdrawing a
+/// password or a key also ends the connections that used it.
+#[derive(Clone)]
+pub(crate) struct Login {
+    pub user: Arc<User>,
+    proof: Proof,
+}
+
+#[derive(Clone, Copy)]
+enum Proof {
+    Nothing,
+    Password(Digest),
+    Key(Digest),
+}
+
+impl Users {
+    pub fn new(users: &[sealkv_policy::User]) -> Result<Self, String> {
+        users
+            .iter()
+            .map(|user| Ok((user.name.clone().into_bytes(), Arc::new(User::new(user)?))))
+            .collect::<Result<_, _>>()
+            .map(Self)
+    }
+
+    pub fn all(&self) -> impl ExactSizeIterator<Item = &User> {
+        self.0.values().map(Arc::as_ref)
+    }
+
+    /// Who a new connection is: the owner of its certificate's key, or an open default user.
+    pub fn greet(&self, peer_key: Option<Digest>) -> Option<Login> {
+        let by_key = peer_key
+            .and_then(|key| self.0.keys().find_map(|name| self.verify(name, Proof::Key(key))));
+        by_key.or_else(|| self.verify(DEFAULT_USER, Proof::Nothing))
+    }
+
+    pub fn log_in(&self, name: &[u8], password: &[u8]) -> Option<Login> {
+        self.verify(name, Proof::Password(sealkv_attest::sha256(password)))
+    }
+
+    /// The same login under these users, if it still holds.
+    pub fn renew(&self, login: &Login) -> Option<Login> {
+        self.verify(login.user.policy.name.as_bytes(), login.proof)
+    }
+
+    fn verify(&self, name: &[u8], proof: Proof) -> Option<Login> {
+        let user = self.0.get(name)?;
+        let lists = |hashes: &[Digest], hash: Digest| {
+            hashes.iter().fold(false, |found, listed| found | bool::from(listed.ct_eq(&hash)))
+        };
+        let holds = match proof {
+            Proof::Nothing => user.policy.no_password,
+            Proof::Password(hash) => user.policy.no_password || lists(&user.policy.passwords, hash),
+            Proof::Key(hash) => lists(&user.policy.client_keys, hash),
+        };
+        holds.then(|| Login { user: user.clone(), proof })
+    }
+}
+
+impl User {
+    fn new(policy: &sealkv_policy::User) -> Result<Self, String> {
+        for rule in &policy.rules {
+            // A rule that withdraws a misspelt command would silently withdraw nothing.
+            if let Rule::Command { name, .. } = rule
+                && !commands::is_command(name)
+            {
+                return Err(format!(
+                    "user {:?} has a rule for {name:?}, which is not a command of this image",
+                    policy.name
+                ));
+            }
+        }
+        let allowed = |listed: &Listed| {
+            let mut verdicts = policy.rules.iter().filter_map(|rule| match rule {
+                Rule::All { allow } => Some(*allow),
+                Rule::Category { allow, category } => {
+                    listed.command.is_in(*category).then_some(*allow)
+                }
+                Rule::Command { allow, name } => (listed.command.name == name
+                    || listed.command.family() == name)
+                    .then_some(*allow),
+                Rule::Keys { .. } => None,
+            });
+            verdicts.next_back().unwrap_or(false)
+        };
+        let all_keys = Rule::Keys { read: true, write: true, pattern: "*".into() };
+        Ok(Self {
+            commands: commands::all().iter().map(allowed).collect(),
+            unrestricted: policy.rules.contains(&all_keys) && policy.databases == u16::MAX,
+            policy: policy.clone(),
+        })
+    }
+
+    #[inline]
+    pub fn may_run(&self, listed: &Listed) -> bool {
+        self.commands[listed.index]
+    }
+
+    /// Whether keys and databases need no checks.
+    #[inline]
+    pub fn is_unrestricted(&self) -> bool {
+        self.unrestricted
+    }
+
+    pub fn may_use(&self, db: Database) -> bool {
+        self.policy.databases >> db & 1 == 1
+    }
+
+    /// As in Redis, one pattern must grant all that is needed.
+    pub fn may_access(&self, key: &[u8], access: Access) -> bool {
+        self.unrestricted
+            || self
+                .patterns_for(access)
+                .any(|pattern| glob::matches(pattern.as_bytes(), key) == Ok(true))
+    }
+
+    fn patterns_for(&self, access: Access) -> impl Iterator<Item = &str> {
+        self.policy.rules.iter().filter_map(move |rule| match rule {
+            Rule::Keys { read, write, pattern }
+                if (*read || !access.reads()) && (*write || !access.writes()) =>
+            {
+                Some(pattern.as_str())
+            }
+            _ => None,
+        })
+    }
+}

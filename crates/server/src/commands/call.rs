@@ -1,0 +1,154 @@
+//! What a handler works with.
+
+use sealkv_budget::{Budget, Buffer};
+use sealkv_engine::{DATABASES, Database, Entry, Hasher, Key, Keyspace, Text};
+use sealkv_resp::{Args, Reply, parse_integer};
+
+use super::{Access, Failure, NO_DATABASE, NOT_INTEGER, Outcome};
+use crate::Server;
+use crate::output::Output;
+use crate::session::State;
+use crate::worker::Tally;
+
+/// One command in progress. Its arity is checked, and the shards of its keys are held.
+pub(crate) struct Call<'a, 's> {
+    pub args: Args<'a>,
+    /// The hash of the first argument, if it is already known.
+    pub first_hash: Option<u64>,
+    pub state: &'a mut State,
+    pub out: &'a mut Output,
+    pub keyspace: &'a mut Keyspace<'s>,
+    pub hasher: &'a mut Hasher,
+    pub server: &'a Server,
+    pub tally: &'a mut Tally,
+}
+
+impl<'a> Call<'a, '_> {
+    /// The argument at `position`, as a key in the selected database.
+    #[inline]
+    pub fn key(&mut self, position: usize) -> Key<'a> {
+        let bytes = self.args.at(position);
+        let hash =
+            self.first_hash.filter(|_| position == 1).unwrap_or_else(|| self.hasher.hash(bytes));
+        Key { db: self.state.db, bytes, hash }
+    }
+
+    /// Looks up the key at `position`, to change it.
+    #[inline]
+    pub fn entry(&mut self, position: usize) -> Outcome<(Entry<'_>, &mut Output)> {
+        let key = self.key(position);
+        Ok((self.keyspace.entry(key)?, self.out))
+    }
+
+    /// Looks it up to read it, which counts as a hit or a miss.
+    #[inline]
+    pub fn lookup(&mut self, position: usize) -> Outcome<(Entry<'_>, &mut Output)> {
+        let key = self.key(position);
+        let entry = self.keyspace.entry(key)?;
+        *if entry.exists() { &mut self.tally.hits } else { &mut self.tally.misses } += 1;
+        Ok((entry, self.out))
+    }
+
+    /// The argument at `position`, as an integer.
+    pub fn integer(&self, position: usize) -> Outcome<i64> {
+        integer(self.args.at(position))
+    }
+
+    /// The time, in the type that clients give it in.
+    pub fn now(&self) -> i64 {
+        self.keyspace.now() as i64
+    }
+
+    /// For working memory whose size the client chooses.
+    pub fn budget(&self) -> &'a Budget {
+        &self.server.shares.clients
+    }
+
+    /// A copy of the string at `position`, which is empty if there is none.
+    pub fn copy_string(&mut self, position: usize) -> Outcome<Buffer> {
+        let mut copy = Buffer::new(self.budget());
+        if let Some(mut text) = self.lookup(position)?.0.string()? {
+            copy.reserve(text.len())?;
+            text.read(0..text.len(), |bytes| _ = copy.extend_within_capacity(bytes))?;
+        }
+        Ok(copy)
+    }
+
+    /// A database that the user may use, by its number.
+    pub fn database(&self, number: &[u8]) -> Outcome<Database> {
+        let number = i32::try_from(integer(number)?).map_err(|_| {
+            Failure::Fixed(
+                "ERR value is out of range, value must between -2147483648 and 2147483647",
+            )
+        })?;
+        let db = usize::try_from(number)
+            .ok()
+            .filter(|&db| db < DATABASES)
+            .ok_or(Failure::Fixed("ERR DB index is out of range"))?;
+        if self.may_use(db) { Ok(db) } else { Err(NO_DATABASE) }
+    }
+
+    pub fn may_use(&self, db: Database) -> bool {
+        self.state.login.as_ref().is_some_and(|login| login.user.may_use(db))
+    }
+}
+
+impl State {
+    /// Whether the user may learn that this key exists.
+    pub fn may_see(&self, key: &[u8]) -> bool {
+        self.login.as_ref().is_some_and(|login| login.user.may_access(key, Access::Any))
+    }
+}
+
+impl Output {
+    /// A whole string, or null.
+    #[inline]
+    pub fn string(&mut self, text: Option<Text<'_>>) -> Outcome {
+        match text {
+            Some(text) => self.substring(0..text.len(), text)?,
+            None => self.null(),
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub fn substring(&mut self, range: std::ops::Range<usize>, mut text: Text<'_>) -> Outcome {
+        self.begin_bulk(range.len());
+        text.read(range, |bytes| self.raw(bytes))?;
+        self.end_bulk();
+        Ok(())
+    }
+}
+
+#[inline]
+pub(crate) fn integer(text: &[u8]) -> Outcome<i64> {
+    parse_integer(text).ok_or(NOT_INTEGER)
+}
+
+/// An argument in lower case, to match against names and options. A long one matches nothing.
+pub(crate) struct Word {
+    bytes: [u8; 16],
+    len: usize,
+}
+
+impl Word {
+    #[inline]
+    pub fn of(text: &[u8]) -> Self {
+        let text = if text.len() <= 16 { text } else { &[] };
+        let bits = text
+            .iter()
+            .rev()
+            .fold(0, |bits: u128, byte| bits << 8 | u128::from(byte.to_ascii_lowercase()));
+        Self { bytes: bits.to_le_bytes(), len: text.len() }
+    }
+
+    #[inline]
+    pub fn get(&self) -> &[u8] {
+        &self.bytes[..self.len]
+    }
+
+    #[inline]
+    pub fn bits(&self) -> u128 {
+        u128::from_le_bytes(self.bytes)
+    }
+}

@@ -1,0 +1,152 @@
+//! `INFO` and `TIME`.
+
+use std::fmt::{Display, Write};
+use std::sync::atomic::Ordering::Relaxed;
+
+use sealkv_boundary::meter;
+use sealkv_engine::Stats;
+
+use super::prelude::*;
+
+#[rustfmt::skip]
+pub(super) const COMMANDS: &[Command] = &[
+    Command::new("info", -1, RISKY | ALL_SHARDS, &[], info, "[section...]"),
+    Command::new("time", 1, FAST, &[], time, ""),
+];
+
+type Section = fn(&mut Fields, &Call<'_, '_>, &Stats);
+
+const SECTIONS: &[(&str, Section)] = &[
+    ("Server", server),
+    ("Clients", clients),
+    ("Memory", memory),
+    ("Persistence", |fields, _, _| {
+        fields.all(&[("loading", &0), ("durability", &"none"), ("aof_enabled", &0)])
+    }),
+    ("Stats", stats),
+    ("Replication", |fields, _, _| fields.all(&[("role", &"master"), ("connected_slaves", &0)])),
+    ("Cache", cache),
+    ("Cluster", |fields, _, _| fields.all(&[("cluster_enabled", &0)])),
+    ("Keyspace", keyspace),
+];
+
+struct Fields(String);
+
+impl Fields {
+    fn all(&mut self, fields: &[(&str, &dyn Display)]) {
+        for (name, value) in fields {
+            _ = write!(self.0, "{name}:{value}\r\n");
+        }
+    }
+}
+
+fn time(call: &mut Call<'_, '_>) -> Outcome {
+    let now = call.now();
+    call.out.array(2);
+    call.out.bulk_integer(now / 1000);
+    call.out.bulk_integer(now % 1000 * 1000);
+    Ok(())
+}
+
+fn info(call: &mut Call<'_, '_>) -> Outcome {
+    call.tally.hand_in(call.server);
+    let named = |name: &str| call.args.from(1).any(|arg| arg.eq_ignore_ascii_case(name.as_bytes()));
+    let all = call.args.len() == 1 || ["default", "all", "everything"].into_iter().any(named);
+    let (mut fields, stats) = (Fields(String::new()), call.keyspace.stats());
+    for (name, section) in SECTIONS.iter().filter(|(name, _)| all || named(name)) {
+        let gap = if fields.0.is_empty() { "" } else { "\r\n" };
+        _ = write!(fields.0, "{gap}# {name}\r\n");
+        section(&mut fields, call, &stats);
+    }
+    call.out.verbatim(fields.0.as_bytes());
+    Ok(())
+}
+
+fn server(fields: &mut Fields, call: &Call<'_, '_>, _: &Stats) {
+    let (server, uptime) = (call.server, call.state.active / 1000);
+    let local = sealkv_engine::lock(&call.state.registration.card).addresses.local;
+    fields.all(&[
+        ("redis_version", &super::REDIS_VERSION),
+        ("redis_mode", &"standalone"),
+        ("server_name", &"sealkv"),
+        ("sealkv_version", &env!("CARGO_PKG_VERSION")),
+        ("store_id", &format_args!("{:032x}", u128::from_be_bytes(server.launch.store))),
+        ("data_key_generation", &server.provisioned.key_generation()),
+        ("arch_bits", &64),
+        ("tcp_port", &local.map_or(0, |address| address.port())),
+        ("workers", &server.workers()),
+        ("shards", &call.keyspace.store().shard_count()),
+        ("server_time_usec", &(i128::from(call.now()) * 1000)),
+        ("uptime_in_seconds", &uptime),
+        ("uptime_in_days", &(uptime / 86_400)),
+    ]);
+}
+
+fn clients(fields: &mut Fields, call: &Call<'_, '_>, _: &Stats) {
+    fields.all(&[
+        ("connected_clients", &call.server.registry.connected()),
+        ("maxclients", &call.server.provisioned.max_clients()),
+    ]);
+}
+
+fn memory(fields: &mut Fields, call: &Call<'_, '_>, stats: &Stats) {
+    let shares = &call.server.shares;
+    // Only an image meters its heap. Elsewhere, what is accounted for stands in.
+    let accounted =
+        stats.cached_bytes + shares.clients.used() + shares.reserve.used() + shares.keeper.used();
+    let enclave = if meter::peak() == 0 { accounted } else { meter::in_use() };
+    fields.all(&[
+        ("used_memory", &stats.used_bytes),
+        (
+            "used_memory_human",
+            &format_args!("{:.2}M", stats.used_bytes as f64 / f64::from(1 << 20)),
+        ),
+        ("untrusted_memory_mapped", &stats.mapped_bytes),
+        ("enclave_memory_used", &enclave),
+        ("enclave_memory_peak", &meter::peak().max(enclave)),
+        ("enclave_memory_limit", &shares.heap),
+        ("enclave_client_memory_used", &shares.clients.used()),
+        ("enclave_client_memory_limit", &shares.clients.limit()),
+        ("maxmemory", &0),
+        ("maxmemory_policy", &"noeviction"),
+    ]);
+}
+
+fn stats(fields: &mut Fields, call: &Call<'_, '_>, stats: &Stats) {
+    let registry = &call.server.registry;
+    fields.all(&[
+        ("total_connections_received", &registry.ever_connected()),
+        ("total_commands_processed", &call.server.lease.served()),
+        ("rejected_connections", &registry.rejected.load(Relaxed)),
+        ("expired_keys", &stats.expired_keys),
+        ("keyspace_hits", &registry.keyspace_hits.load(Relaxed)),
+        ("keyspace_misses", &registry.keyspace_misses.load(Relaxed)),
+    ]);
+}
+
+fn cache(fields: &mut Fields, _: &Call<'_, '_>, stats: &Stats) {
+    let lookups = (stats.cache_hits + stats.cache_misses).max(1);
+    fields.all(&[
+        ("cache_memory_used", &stats.cached_bytes),
+        ("cache_hits", &stats.cache_hits),
+        ("cache_misses", &stats.cache_misses),
+        ("cache_hit_ratio", &format_args!("{:.4}", stats.cache_hits as f64 / lookups as f64)),
+        ("cache_evictions", &stats.cache_evictions),
+        ("cache_tree_levels", &stats.tree_levels),
+        ("cache_frozen_shards", &stats.frozen_shards),
+    ]);
+}
+
+fn keyspace(fields: &mut Fields, call: &Call<'_, '_>, stats: &Stats) {
+    for (db, counts) in stats
+        .databases
+        .iter()
+        .enumerate()
+        .filter(|&(db, counts)| counts.keys > 0 && call.may_use(db))
+    {
+        fields.all(&[(
+            &format!("db{db}"),
+            &format_args!("keys={},expires={},avg_ttl=0", counts.keys, counts.volatile),
+        )]);
+    }
+}

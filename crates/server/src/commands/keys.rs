@@ -1,0 +1,179 @@
+//! Commands on keys of any kind, and on whole databases.
+
+use sealkv_engine::{DATABASES, Key, Kind, Transfer};
+use sealkv_resp::Header;
+
+use super::prelude::*;
+use super::scan::{Page, Pattern, Scan};
+
+#[rustfmt::skip]
+pub(super) const COMMANDS: &[Command] = &Command::all_in(Category::Keyspace, [
+    Command::new("del", -2, WRITE, &[Keys::From(1, 1, Write)], del, "key..."),
+    Command::new("unlink", -2, WRITE | FAST, &[Keys::From(1, 1, Write)], del, "key..."),
+    Command::new("exists", -2, READ | FAST, &[Keys::From(1, 1, Any)], exists, "key..."),
+    Command::new("touch", -2, READ | FAST, &[Keys::From(1, 1, Any)], exists, "key..."),
+    Command::new("type", 2, READ | FAST, &[Keys::At(1, Any)], kind, "key"),
+    Command::new("rename", 3, WRITE, &[Keys::At(1, Both), Keys::At(2, Write)], rename, "key newkey"),
+    Command::new("renamenx", 3, WRITE | FAST, &[Keys::At(1, Both), Keys::At(2, Write)], renamenx, "key newkey"),
+    Command::new("copy", -3, WRITE | GROWS | ALL_SHARDS, &[Keys::At(1, Read), Keys::At(2, Write)], copy, "source destination [DB db] [REPLACE]"),
+    Command::new("move", 3, WRITE | FAST | ALL_SHARDS, &[Keys::At(1, Both)], move_key, "key db"),
+    Command::new("randomkey", 1, READ | ALL_SHARDS, &[], randomkey, ""),
+    Command::new("keys", 2, READ | RISKY | ALL_SHARDS, &[], keys, "pattern"),
+    Command::new("scan", -2, READ | ALL_SHARDS, &[], scan, "cursor [MATCH pattern] [COUNT count] [TYPE type]"),
+    Command::new("dbsize", 1, READ | FAST | ALL_SHARDS, &[], dbsize, ""),
+    Command::new("flushdb", -1, WRITE | RISKY | ALL_SHARDS, &[], |call| flush(call, call.state.db..call.state.db + 1), "[ASYNC|SYNC]"),
+    Command::new("flushall", -1, WRITE | RISKY | ALL_SHARDS, &[], |call| flush(call, 0..DATABASES), "[ASYNC|SYNC]"),
+]);
+
+const SAME_KEY: Failure = Failure::Fixed("ERR source and destination objects are the same");
+
+fn del(call: &mut Call<'_, '_>) -> Outcome {
+    let mut removed = 0;
+    for position in 1..call.args.len() {
+        removed += usize::from(call.entry(position)?.0.remove()?);
+    }
+    call.out.count(removed);
+    Ok(())
+}
+
+fn exists(call: &mut Call<'_, '_>) -> Outcome {
+    let mut found = 0;
+    for position in 1..call.args.len() {
+        found += usize::from(call.lookup(position)?.0.exists());
+    }
+    call.out.count(found);
+    Ok(())
+}
+
+fn kind(call: &mut Call<'_, '_>) -> Outcome {
+    let (entry, out) = call.lookup(1)?;
+    out.status(entry.kind().map_or("none", Kind::name));
+    Ok(())
+}
+
+fn rename(call: &mut Call<'_, '_>) -> Outcome {
+    rename_key(call, true)?;
+    call.out.ok();
+    Ok(())
+}
+
+fn renamenx(call: &mut Call<'_, '_>) -> Outcome {
+    let renamed = rename_key(call, false)?;
+    call.out.integer(renamed.into());
+    Ok(())
+}
+
+fn rename_key(call: &mut Call<'_, '_>, replace: bool) -> Outcome<bool> {
+    let (from, to) = (call.key(1), call.key(2));
+    if !call.keyspace.entry(from)?.exists() {
+        return Err(NO_SUCH_KEY);
+    }
+    Ok(from.bytes != to.bytes && transfer(call, from, to, Transfer::Move, replace)?)
+}
+
+fn copy(call: &mut Call<'_, '_>) -> Outcome {
+    let (from, mut to, mut replace) = (call.key(1), call.key(2), false);
+    let mut args = call.args.from(3);
+    while let Some(option) = args.next() {
+        match Word::of(option).get() {
+            b"replace" => replace = true,
+            b"db" => to.db = call.database(args.next().ok_or(SYNTAX)?)?,
+            _ => return Err(SYNTAX),
+        }
+    }
+    let copied = transfer(call, from, to, Transfer::Copy, replace)?;
+    call.out.integer(copied.into());
+    Ok(())
+}
+
+fn move_key(call: &mut Call<'_, '_>) -> Outcome {
+    let from = call.key(1);
+    let to = Key { db: call.database(call.args.at(2))?, ..from };
+    let moved = transfer(call, from, to, Transfer::Move, false)?;
+    call.out.integer(moved.into());
+    Ok(())
+}
+
+fn transfer(
+    call: &mut Call<'_, '_>,
+    from: Key<'_>,
+    to: Key<'_>,
+    how: Transfer,
+    replace: bool,
+) -> Outcome<bool> {
+    if (from.db, from.bytes) == (to.db, to.bytes) {
+        return Err(SAME_KEY);
+    }
+    Ok((replace || !call.keyspace.entry(to)?.exists()) && call.keyspace.transfer(from, to, how)?)
+}
+
+fn randomkey(call: &mut Call<'_, '_>) -> Outcome {
+    let random = u128::from_le_bytes(call.server.draw());
+    match call.keyspace.random_key(call.state.db, random, |key| call.state.may_see(key))? {
+        Some(key) => call.out.bulk(&key),
+        None => call.out.null(),
+    }
+    Ok(())
+}
+
+fn keys(call: &mut Call<'_, '_>) -> Outcome {
+    let (pattern, mut count, mut cursor) = (Pattern(call.args.at(1)), 0, 0);
+    call.out.leave_gap();
+    loop {
+        cursor = call.keyspace.scan(call.state.db, cursor, |key, _| {
+            if call.state.may_see(key) && pattern.matches(key)? {
+                call.out.bulk(key);
+                count += 1;
+            }
+            Ok::<_, Failure>(call.out.check()?)
+        })?;
+        if cursor == 0 {
+            call.out.fill_gap(Header::array(count));
+            return Ok(());
+        }
+    }
+}
+
+fn scan(call: &mut Call<'_, '_>) -> Outcome {
+    let Scan { mut cursor, count, pattern, kind: wanted } = Scan::parse(call, 1)?;
+    let (mut page, mut visited) = (Page::new(call), 0);
+    // Some buckets are empty, but a sparse table must not make one step long.
+    for _ in 0..count * 10 {
+        cursor = call.keyspace.scan(call.state.db, cursor, |key, kind| {
+            visited += 1;
+            let suits =
+                wanted.is_none_or(|wanted| wanted.eq_ignore_ascii_case(kind.name().as_bytes()));
+            if suits && call.state.may_see(key) && pattern.matches(key)? {
+                page.push(key)
+            } else {
+                Ok(())
+            }
+        })?;
+        if cursor == 0 || visited >= count || page.is_full() {
+            break;
+        }
+    }
+    page.reply(call.out, cursor);
+    Ok(())
+}
+
+fn dbsize(call: &mut Call<'_, '_>) -> Outcome {
+    call.out.integer(call.keyspace.count(call.state.db) as i64);
+    Ok(())
+}
+
+fn flush(call: &mut Call<'_, '_>, databases: std::ops::Range<usize>) -> Outcome {
+    if call.args.len() > 2
+        || call.args.get(1).is_some_and(|mode| !matches!(Word::of(mode).get(), b"async" | b"sync"))
+    {
+        return Err(SYNTAX);
+    }
+    if !databases.clone().all(|db| call.may_use(db)) {
+        return Err(NO_DATABASE);
+    }
+    for db in databases {
+        call.keyspace.flush(db)?;
+    }
+    call.out.ok();
+    Ok(())
+}

@@ -1,0 +1,61 @@
+//! The commands. Each family's file has its rows of the command table, then their handlers.
+//!
+//! Dispatch, access control, locking, `COMMAND` and the reference in the docs all read that table.
+
+mod access_control;
+mod call;
+mod client;
+mod config;
+mod connection;
+mod expiry;
+mod failure;
+mod info;
+mod introspection;
+mod keys;
+mod lcs;
+mod long_double;
+mod reference;
+mod scan;
+mod spec;
+mod strings;
+mod table;
+mod transaction;
+
+pub use reference::reference;
+pub use table::is_command;
+
+pub(crate) use call::Call;
+pub(crate) use failure::*;
+pub(crate) use spec::{Access, flag};
+pub(crate) use table::{Listed, all, find};
+
+use spec::Command;
+
+/// The version whose behaviour the commands follow.
+const REDIS_VERSION: &str = "7.2.0";
+
+/// Each group, as `COMMAND DOCS` names it, with its rows.
+const GROUPS: &[(&str, &[Command])] = &[
+    ("string", strings::COMMANDS),
+    ("string", lcs::COMMANDS),
+    ("generic", keys::COMMANDS),
+    ("generic", expiry::COMMANDS),
+    ("transactions", transaction::COMMANDS),
+    ("connection", connection::COMMANDS),
+    ("connection", client::COMMANDS),
+    ("server", info::COMMANDS),
+    ("server", config::COMMANDS),
+    ("server", introspection::COMMANDS),
+    ("server", access_control::COMMANDS),
+];
+
+/// What every family's file needs.
+mod prelude {
+    pub(super) use sealkv_policy::Category;
+    pub(super) use sealkv_resp::Reply;
+
+    pub(super) use super::call::{Call, Word, integer};
+    pub(super) use super::failure::*;
+    pub(super) use super::spec::Access::*;
+    pub(super) use super::spec::{Command, Flags, Keys, flag::*};
+}

@@ -1,0 +1,178 @@
+//! What the command table says of each command.
+
+use sealkv_policy::Category;
+use sealkv_resp::{Args, parse_integer};
+
+use super::{Call, Outcome};
+
+/// One row of the table.
+#[derive(Clone, Copy)]
+pub(crate) struct Command {
+    /// In lower case. A subcommand's is `parent|child`.
+    pub name: &'static str,
+    /// The number of arguments with the name, or if negative, the least number.
+    pub arity: i8,
+    pub flags: Flags,
+    pub key_specs: &'static [Keys],
+    /// The category that its flags do not imply.
+    category: Option<Category>,
+    pub handler: fn(&mut Call<'_, '_>) -> Outcome,
+    /// Its arguments, for people.
+    pub syntax: &'static str,
+}
+
+/// A set of [`flag`]s.
+pub(crate) type Flags = u16;
+
+pub(crate) mod flag {
+    use super::Flags;
+
+    /// It may change data.
+    pub const WRITE: Flags = 1;
+    /// It reads data and changes none.
+    pub const READ: Flags = 1 << 1;
+    /// It may need more memory.
+    pub const GROWS: Flags = 1 << 2;
+    /// It takes constant or logarithmic time.
+    pub const FAST: Flags = 1 << 3;
+    /// It is for operators.
+    pub const ADMIN: Flags = 1 << 4;
+    /// It is in `@dangerous`.
+    pub const RISKY: Flags = 1 << 5;
+    /// Anyone may run it, before login too.
+    pub const NO_AUTH: Flags = 1 << 6;
+    /// It needs no lease. It shows no data, and the requests behind it in a pipeline rely on it.
+    pub const UNLEASED: Flags = 1 << 7;
+    /// It runs at once, even in a transaction.
+    pub const NOT_QUEUED: Flags = 1 << 8;
+    /// It needs every shard.
+    pub const ALL_SHARDS: Flags = 1 << 9;
+}
+
+/// Which arguments are keys, and what is done with them.
+#[derive(Clone, Copy)]
+pub(crate) enum Keys {
+    /// The one at this position.
+    At(usize, Access),
+    /// From the first position to the end, with this step.
+    From(usize, usize, Access),
+    /// The argument at this position counts the keys that follow it.
+    #[expect(dead_code)]
+    Counted(usize, Access),
+    /// As `At(1, Write)`, but it also reads if `GET` is among the options from this position on.
+    WriteOrGet(usize),
+}
+
+/// The permission that a key needs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Access {
+    /// Either: the command shows only that the key exists, or its size.
+    Any,
+    Read,
+    Write,
+    Both,
+}
+
+impl Access {
+    pub fn reads(self) -> bool {
+        matches!(self, Self::Read | Self::Both)
+    }
+
+    pub fn writes(self) -> bool {
+        matches!(self, Self::Write | Self::Both)
+    }
+}
+
+impl Command {
+    pub const fn new(
+        name: &'static str,
+        arity: i8,
+        flags: Flags,
+        key_specs: &'static [Keys],
+        handler: fn(&mut Call<'_, '_>) -> Outcome,
+        syntax: &'static str,
+    ) -> Self {
+        Self { name, arity, flags, key_specs, category: None, handler, syntax }
+    }
+
+    /// Puts each of `rows` in `category`.
+    pub const fn all_in<const LEN: usize>(
+        category: Category,
+        mut rows: [Self; LEN],
+    ) -> [Self; LEN] {
+        let mut row = 0;
+        while row < LEN {
+            rows[row].category = Some(category);
+            row += 1;
+        }
+        rows
+    }
+
+    #[inline]
+    pub fn has(&self, flag: Flags) -> bool {
+        self.flags & flag != 0
+    }
+
+    #[inline]
+    pub fn accepts(&self, args: usize) -> bool {
+        let count = self.arity.unsigned_abs().into();
+        args == count || (self.arity < 0 && args > count)
+    }
+
+    /// Its name, or for a subcommand, its parent's.
+    pub fn family(&self) -> &'static str {
+        self.name.split('|').next().unwrap_or_default()
+    }
+
+    pub fn is_in(&self, category: Category) -> bool {
+        match category {
+            Category::Read => self.has(flag::READ),
+            Category::Write => self.has(flag::WRITE),
+            Category::Admin => self.has(flag::ADMIN),
+            Category::Dangerous => self.has(flag::ADMIN | flag::RISKY),
+            Category::Fast => self.has(flag::FAST),
+            Category::Slow => !self.has(flag::FAST),
+            other => self.category == Some(other),
+        }
+    }
+
+    /// Whether it looks at the selected database.
+    pub fn uses_database(&self) -> bool {
+        self.has(flag::READ | flag::WRITE) || !self.key_specs.is_empty()
+    }
+
+    #[inline]
+    pub fn starts_with_key(&self) -> bool {
+        matches!(
+            self.key_specs.first(),
+            Some(Keys::At(1, _) | Keys::From(1, ..) | Keys::WriteOrGet(_))
+        )
+    }
+
+    /// Where its keys are. If a count of keys is wrong, the handler will refuse the command.
+    #[inline]
+    pub fn key_positions(&self, args: Args<'_>) -> impl Iterator<Item = (usize, Access)> {
+        self.key_specs.iter().flat_map(move |&spec| {
+            let (first, count, step, access) = match spec {
+                Keys::At(position, access) => (position, 1, 1, access),
+                Keys::From(first, step, access) => (first, usize::MAX, step, access),
+                Keys::Counted(position, access) => {
+                    let count = args
+                        .get(position)
+                        .and_then(parse_integer)
+                        .and_then(|count| count.try_into().ok());
+                    (position + 1, count.unwrap_or(0), 1, access)
+                }
+                Keys::WriteOrGet(options) => {
+                    let gets = args.from(options).any(|option| option.eq_ignore_ascii_case(b"get"));
+                    (1, 1, 1, if gets { Access::Both } else { Access::Write })
+                }
+            };
+            (first..args.len()).step_by(step).take(count).map(move |position| (position, access))
+        })
+    }
+
+    pub fn keys<'a>(&self, args: Args<'a>) -> impl Iterator<Item = (&'a [u8], Access)> {
+        self.key_positions(args).map(move |(position, access)| (args.at(position), access))
+    }
+}

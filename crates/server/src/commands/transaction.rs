@@ -1,0 +1,140 @@
+//! Transactions. `EXEC` holds every shard that its commands and watches need, from start to end.
+
+use sealkv_engine::{Error, Shards, Watch};
+
+use super::prelude::*;
+use crate::limits::SHORT_REPLY_LEN;
+use crate::session::{self, Transaction};
+
+#[rustfmt::skip]
+pub(super) const COMMANDS: &[Command] = &Command::all_in(Category::Transaction, [
+    Command::new("multi", 1, FAST | NOT_QUEUED | UNLEASED, &[], multi, ""),
+    Command::new("exec", 1, NOT_QUEUED, &[], exec, ""),
+    Command::new("discard", 1, FAST | NOT_QUEUED | UNLEASED, &[], discard, ""),
+    Command::new("watch", -2, FAST | NOT_QUEUED | UNLEASED, &[Keys::From(1, 1, Any)], watch, "key..."),
+    Command::new("unwatch", 1, FAST | UNLEASED, &[], unwatch, ""),
+]);
+
+fn multi(call: &mut Call<'_, '_>) -> Outcome {
+    if call.state.transaction.is_some() {
+        return Err(Failure::Fixed("ERR MULTI calls can not be nested"));
+    }
+    call.state.transaction = Some(Transaction::new(call.budget()));
+    call.out.ok();
+    Ok(())
+}
+
+fn discard(call: &mut Call<'_, '_>) -> Outcome {
+    call.state.transaction.take().ok_or(Failure::Fixed("ERR DISCARD without MULTI"))?;
+    unwatch(call)
+}
+
+fn watch(call: &mut Call<'_, '_>) -> Outcome {
+    if call.state.transaction.is_some() {
+        return Err(Failure::Fixed("ERR WATCH inside MULTI is not allowed"));
+    }
+    let count = call.args.len() - 1;
+    call.state.watches.reserve(count)?;
+    call.state.watches_charge.grow(count * Watch::COST)?;
+    for position in 1..=count {
+        let key = call.key(position);
+        call.state.watches.push(call.keyspace.watch(key)?)?;
+    }
+    call.out.ok();
+    Ok(())
+}
+
+/// Inside `EXEC` no watch is left, so this does not let go of the transaction's shards.
+fn unwatch(call: &mut Call<'_, '_>) -> Outcome {
+    call.state.unwatch(call.keyspace);
+    call.out.ok();
+    Ok(())
+}
+
+fn exec(call: &mut Call<'_, '_>) -> Outcome {
+    let transaction =
+        call.state.transaction.take().ok_or(Failure::Fixed("ERR EXEC without MULTI"))?;
+    if transaction.doomed {
+        call.state.unwatch(call.keyspace);
+        return Err(Failure::Fixed("EXECABORT Transaction discarded because of previous errors."));
+    }
+    let shards = shards_for(call, &transaction);
+    call.keyspace.hold(shards);
+    let changed = call.state.watches.iter().any(|watch| call.keyspace.has_changed(watch));
+    call.state.unwatch_held(call.keyspace);
+    if changed {
+        call.out.null_array();
+        return Ok(());
+    }
+    reserve(call, &transaction)?;
+
+    call.out.array(transaction.len());
+    let mut replies_lost = false;
+    for (listed, args) in transaction.commands() {
+        // Once begun, a transaction runs to its end even if its replies cannot be kept.
+        if replies_lost || !call.out.make_room(SHORT_REPLY_LEN) {
+            replies_lost = true;
+            call.out.roll_back(0);
+        }
+        let Call { state, out, keyspace, hasher, server, tally, .. } = call;
+        let was_closing = std::mem::take(&mut state.closing);
+        // The policy or the database may have changed since the command was queued.
+        match state
+            .login
+            .as_ref()
+            .map_or(Err(NO_KEY), |login| session::authorize(&login.user, listed, args, state.db))
+        {
+            Ok(()) => session::perform(
+                &mut Call { args, first_hash: None, state, out, keyspace, hasher, server, tally },
+                listed,
+            ),
+            Err(why) => out.error(why.text()),
+        }
+        replies_lost |= state.closing;
+        state.closing |= was_closing;
+    }
+    if replies_lost {
+        call.out.roll_back(0);
+        call.state.closing = true;
+        return Ok(());
+    }
+    call.keyspace.store().fault().map_or(Ok(()), |fault| Err(Error::Stopped(fault).into()))
+}
+
+fn shards_for(call: &mut Call<'_, '_>, transaction: &Transaction) -> Shards {
+    let store = call.keyspace.store();
+    let watched = call
+        .state
+        .watches
+        .iter()
+        .fold(Shards::default(), |shards, watch| shards | watch.shard(store));
+    transaction.commands().fold(watched, |shards, (listed, args)| match listed.command.name {
+        "select" => store.all_shards(),
+        _ => {
+            shards | session::shards_for(listed, args, call.state.db, store, call.hasher, &mut None)
+        }
+    })
+}
+
+/// Refuses the whole transaction if there is no room for what its arguments bring.
+fn reserve(call: &mut Call<'_, '_>, transaction: &Transaction) -> Outcome {
+    let growing = transaction.commands().filter(|(listed, _)| listed.command.has(GROWS));
+    let (writes, bytes) = growing.fold((0, 0), |(writes, bytes), (_, args)| {
+        (writes + args.len() / 2, bytes + args.parts().0.len())
+    });
+    if writes == 0 {
+        return Ok(());
+    }
+    loop {
+        match call.keyspace.reserve_roughly(writes, bytes) {
+            Ok(()) => return Ok(()),
+            Err(Error::OutOfMemory) if call.keyspace.reclaim()? => {}
+            Err(Error::OutOfMemory) => {
+                return Err(Failure::Fixed(
+                    "EXECABORT Transaction discarded because of: OOM command not allowed when the host has no more memory",
+                ));
+            }
+            Err(error) => return Err(error.into()),
+        }
+    }
+}

@@ -1,0 +1,120 @@
+//! Time, and the right to serve. Both come from the keeper.
+//!
+//! The host's clock may jump, run back or stop. So it only ever adds a capped amount to the
+//! keeper's last time, and a lease is bounded by a count of requests as well as by that clock.
+
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use sealkv_engine::{UnixMillis, lock};
+
+/// One reading moves the uptime by no more than this, so that a wild one cannot saturate it.
+const LONGEST_STEP_MILLIS: u64 = 3_600_000;
+/// Deadlines are sums of the time and a signed number.
+const LATEST_TIME: UnixMillis = 1 << 60;
+
+/// Milliseconds since the start, by the host's clock. It never runs back, and is not trusted.
+pub(crate) type Uptime = u64;
+
+#[derive(Default)]
+pub(crate) struct Lease {
+    uptime: AtomicU64,
+    served: AtomicU64,
+    /// The lease ends when `uptime` reaches the first, or `served` the second.
+    ends_at: AtomicU64,
+    ends_after: AtomicU64,
+    heartbeat: Mutex<Heartbeat>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Heartbeat {
+    time: UnixMillis,
+    received: Uptime,
+    cap_millis: u64,
+}
+
+/// When a heartbeat was asked for. Its lease counts from then, so delaying it gains the host nothing.
+#[derive(Clone, Copy)]
+pub(crate) struct Moment {
+    uptime: Uptime,
+    served: u64,
+}
+
+/// One worker's view of the host's clock.
+#[derive(Default)]
+pub(crate) struct HostClock {
+    /// The last reading, and the uptime that it stood for.
+    last: Option<(u64, Uptime)>,
+}
+
+impl Lease {
+    /// Takes in a reading of the host's clock.
+    pub fn observe(&self, clock: &mut HostClock, reading: u64) -> Uptime {
+        let own = clock.last.map_or(self.uptime(), |(last, uptime)| {
+            uptime.saturating_add(reading.saturating_sub(last).min(LONGEST_STEP_MILLIS))
+        });
+        clock.last = Some((reading, own));
+        match self.uptime() {
+            shared if shared >= own => shared,
+            _ => self.uptime.fetch_max(own, Relaxed).max(own),
+        }
+    }
+
+    pub fn uptime(&self) -> Uptime {
+        self.uptime.load(Relaxed)
+    }
+
+    /// How many requests were admitted.
+    pub fn served(&self) -> u64 {
+        self.served.load(Relaxed)
+    }
+
+    /// The keeper's last time, and what the host's clock may add to it.
+    pub fn time(&self) -> UnixMillis {
+        let Heartbeat { time, received, cap_millis } = *lock(&self.heartbeat);
+        time.saturating_add(self.uptime().saturating_sub(received).min(cap_millis)).min(LATEST_TIME)
+    }
+
+    pub fn moment(&self) -> Moment {
+        Moment { uptime: self.uptime(), served: self.served() }
+    }
+
+    /// Whether it is time to ask again, after asking at `asked`.
+    pub fn is_due(&self, asked: Moment, terms: sealkv_policy::Lease) -> bool {
+        self.uptime() - asked.uptime >= terms.heartbeat_millis
+            || self.served() - asked.served >= terms.requests.div_ceil(2)
+    }
+
+    /// Takes in the keeper's time.
+    pub fn set_time(&self, time: UnixMillis, terms: sealkv_policy::Lease) {
+        *lock(&self.heartbeat) =
+            Heartbeat { time, received: self.uptime(), cap_millis: terms.clock_cap_millis };
+    }
+
+    /// Grants the lease that was asked for at `asked`.
+    pub fn renew(&self, asked: Moment, terms: sealkv_policy::Lease) {
+        self.ends_at.store(asked.uptime.saturating_add(terms.millis), Relaxed);
+        self.ends_after.store(asked.served.saturating_add(terms.requests), Relaxed);
+    }
+
+    /// Counts up to `wanted` requests against the lease, and says how many it allows.
+    #[inline]
+    pub fn admit(&self, wanted: usize) -> usize {
+        let (ends_after, mut allowed) = (self.ends_after.load(Relaxed), 0);
+        if self.uptime() < self.ends_at.load(Relaxed) {
+            self.served.update(Relaxed, Relaxed, |served| {
+                allowed = ends_after.saturating_sub(served).min(wanted as u64);
+                served + allowed
+            });
+        }
+        allowed as usize
+    }
+
+    pub fn is_held(&self) -> bool {
+        self.uptime() < self.ends_at.load(Relaxed) && self.served() < self.ends_after.load(Relaxed)
+    }
+
+    pub fn has_begun(&self) -> bool {
+        self.ends_after.load(Relaxed) > 0
+    }
+}

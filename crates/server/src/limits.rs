@@ -1,0 +1,116 @@
+//! Every bound on what a client or the host can make the enclave hold or do.
+//!
+//! The bounds on one request are in `sealkv_resp`, and those on keys and values in `sealkv_engine`.
+
+use sealkv_budget::Budget;
+
+const KIB: usize = 1 << 10;
+const MIB: usize = 1 << 20;
+
+/// The most workers.
+pub const MAX_WORKERS: usize = 64;
+/// The smallest heap, for one worker.
+pub const MIN_HEAP_SIZE: usize = 128 * MIB;
+
+/// Requests that are looked up together, so that their cache misses overlap.
+pub(crate) const BATCH: usize = 16;
+/// Batches that one connection runs before the others have their turn.
+pub(crate) const BATCHES_PER_TURN: usize = 64;
+/// With this much output unsent, a connection runs no more requests.
+pub(crate) const OUTPUT_HIGH_WATER: usize = 64 * KIB;
+/// The most output that one connection sends in a turn.
+pub(crate) const OUTPUT_PER_TURN: usize = 256 * KIB;
+/// Output beyond this waits in untrusted memory, sealed.
+pub(crate) const OUTPUT_IN_ENCLAVE: usize = MIB;
+/// Room for any error or short reply. It is reserved before each command runs.
+pub(crate) const SHORT_REPLY_LEN: usize = KIB;
+/// The size of a worker's own input and output buffers. Connections borrow them, so small requests
+/// are served even when the budget is spent.
+pub(crate) const SPARE_LEN: usize = 96 * KIB;
+/// A turn keeps this much room before it serves a connection: that connection's output, its TLS
+/// overhead, and a `Close` for every other.
+pub(crate) const TURN_ROOM: usize = 768 * KIB;
+
+/// How often deadlines are checked and background work is done.
+pub(crate) const TICK_MILLIS: u64 = 100;
+/// How long a peer has to finish its handshake and log in.
+pub(crate) const LOGIN_MILLIS: u64 = 10_000;
+/// How long a half-sent large request may hold its memory with no byte arriving.
+pub(crate) const STALLED_REQUEST_MILLIS: u64 = 30_000;
+/// The wait after a connection's first failed login. It doubles with each, up to the second figure.
+pub(crate) const LOGIN_DELAY_MILLIS: (u64, u64) = (200, 3_200);
+
+/// The most that a peer may send to finish a handshake.
+pub(crate) const HANDSHAKE_LEN: usize = 16 * KIB;
+/// The longest certificate chain, from a client or from the keeper.
+pub(crate) const CHAIN_LEN: usize = 8 * KIB;
+/// What a connection takes with empty buffers: its TLS keys and state, session and registration.
+pub(crate) const CONNECTION_COST: usize = 8 * KIB;
+/// What a handshake in progress takes besides, beyond copies of the peer's bytes.
+pub(crate) const HANDSHAKE_COST: usize = 20 * KIB;
+/// Connections beyond the policy's limit that may shake hands, in case one is the keeper.
+pub(crate) const RESERVED_CONNECTIONS: usize = 64;
+/// The longest client name or library name.
+pub(crate) const LABEL_LEN: usize = KIB;
+/// The most steps in matching one glob pattern against one text.
+pub(crate) const GLOB_STEPS: usize = 1 << 22;
+
+/// Two turns' frames, and the transient copies that one command makes.
+const WORKER_COST: usize = 5 * MIB;
+/// Buffers for the largest records, open blocks, and the earliest deadlines of each database.
+const SHARD_COST: usize = MIB;
+/// The bookkeeping for one chunk of untrusted memory and its pages.
+const CHUNK_COST: usize = 640;
+const RESERVE_BYTES: usize = 6 * MIB;
+/// Its messages, the policy that they decode to, and the one before.
+const KEEPER_BYTES: usize = 4 * MIB;
+const LEAST_CLIENT_BYTES: usize = 48 * MIB;
+
+/// How the heap is divided.
+pub(crate) struct Shares {
+    pub heap: usize,
+    /// The most that the policy may give the cache.
+    pub cache: usize,
+    /// How many chunks of untrusted memory there is room to track.
+    pub chunks: usize,
+    /// For clients' connections, requests and replies.
+    pub clients: Budget,
+    /// For the handshakes of [`RESERVED_CONNECTIONS`].
+    pub reserve: Budget,
+    /// For the keeper's connection alone.
+    pub keeper: Budget,
+}
+
+impl Shares {
+    /// A quarter for the cache, a sixteenth for tracking untrusted memory, and an eighth left for
+    /// fragmentation. Clients get what fixed costs leave of the rest.
+    pub fn of(heap: usize, workers: usize) -> Option<Self> {
+        let (cache, tracking, slack) = (heap / 4, heap / 16, heap / 8);
+        let fixed = workers * WORKER_COST
+            + sealkv_engine::Config::shards_for(workers) * SHARD_COST
+            + RESERVE_BYTES
+            + 2 * KEEPER_BYTES;
+        let clients = (heap - cache - tracking - slack)
+            .checked_sub(fixed)
+            .filter(|&left| left >= LEAST_CLIENT_BYTES)?;
+        Some(Self {
+            heap,
+            cache,
+            chunks: tracking / CHUNK_COST,
+            clients: Budget::new(clients),
+            reserve: Budget::new(RESERVE_BYTES),
+            keeper: Budget::new(KEEPER_BYTES),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_smallest_heap_serves_one_worker_and_no_more() {
+        assert!(Shares::of(MIN_HEAP_SIZE, 1).is_some());
+        assert!(Shares::of(MIN_HEAP_SIZE, 2).is_none());
+    }
+}

@@ -1,0 +1,242 @@
+//! The checks between a request and its handler, in the order that Redis makes them.
+
+use sealkv_engine::{Database, Error, Hasher, Key, Keyspace, MAX_KEY_LEN, Shards, Store};
+use sealkv_resp::{Args, Reply};
+
+use super::State;
+use crate::Server;
+use crate::acl::User;
+use crate::commands::{self, Call, Failure, Listed, flag};
+use crate::output::Output;
+use crate::worker::Tally;
+
+const NOT_PROVISIONED: Failure =
+    Failure::Fixed("LOCKED the keeper has not provisioned this store yet");
+const NO_LEASE: Failure = Failure::Fixed("LOCKED the store has no fresh word from its keeper");
+const KEY_TOO_LONG: Failure = Failure::Fixed("ERR key is longer than 64 KiB");
+
+#[derive(Clone, Copy)]
+pub(super) struct Request<'a> {
+    pub args: Args<'a>,
+    pub listed: Option<&'static Listed>,
+    pub hash: Option<u64>,
+}
+
+pub(super) struct Context<'a, 's> {
+    pub server: &'a Server,
+    /// Missing until the server is provisioned.
+    pub engine: Option<(&'a mut Keyspace<'s>, &'a mut Hasher)>,
+    pub tally: &'a mut Tally,
+    /// Whether the lease covers this request.
+    pub leased: bool,
+}
+
+/// Answers one request.
+#[inline]
+pub(super) fn dispatch(
+    request: Request<'_>,
+    state: &mut State,
+    out: &mut Output,
+    context: Context<'_, '_>,
+) {
+    let Context { server, engine, tally, leased } = context;
+    let Some((keyspace, hasher)) = engine else {
+        // Provisioning could come in the middle of a pipeline that relies on this request.
+        state.closing = request.listed.is_some_and(|listed| listed.command.has(flag::UNLEASED));
+        return out.error(NOT_PROVISIONED.text());
+    };
+    let mut call = Call {
+        args: request.args,
+        first_hash: request.hash,
+        state,
+        out,
+        keyspace,
+        hasher,
+        server,
+        tally,
+    };
+    let listed = match admit(&mut call, request.listed, leased) {
+        Ok(listed) => listed,
+        Err(why) => return reject(&mut call, request.listed, &why),
+    };
+    if let Some(transaction) =
+        call.state.transaction.as_mut().filter(|_| !listed.command.has(flag::NOT_QUEUED))
+    {
+        return match transaction.queue(listed, call.args) {
+            Ok(()) => call.out.raw(b"+QUEUED\r\n"),
+            Err(_) => reject(&mut call, Some(listed), &commands::ENCLAVE_FULL),
+        };
+    }
+    let shards = shards_for(
+        listed,
+        call.args,
+        call.state.db,
+        call.keyspace.store(),
+        call.hasher,
+        &mut call.first_hash,
+    );
+    if shards != Shards::default() {
+        call.keyspace.hold(shards);
+    }
+    perform(&mut call, listed);
+}
+
+#[inline]
+fn admit(
+    call: &mut Call<'_, '_>,
+    listed: Option<&'static Listed>,
+    leased: bool,
+) -> Result<&'static Listed, Failure> {
+    if let Some(fault) = call.keyspace.store().fault() {
+        return Err(Error::Stopped(fault).into());
+    }
+    let Some(listed) = listed else {
+        call.state.closing = looks_like_http(call.args.at(0));
+        return Err(commands::unknown(call.args));
+    };
+    let command = listed.command;
+    call.state.last_command = command.name;
+    if !command.accepts(call.args.len()) {
+        return Err(commands::wrong_arity(command.name));
+    }
+    if !leased && !command.has(flag::UNLEASED) {
+        return Err(NO_LEASE);
+    }
+    if !command.has(flag::NO_AUTH) {
+        let login =
+            call.state.login.as_ref().ok_or(Failure::Fixed("NOAUTH Authentication required."))?;
+        authorize(&login.user, listed, call.args, call.state.db)?;
+    }
+    if call.args.parts().0.len() > MAX_KEY_LEN
+        && command.keys(call.args).any(|(key, _)| key.len() > MAX_KEY_LEN)
+    {
+        return Err(KEY_TOO_LONG);
+    }
+    Ok(listed)
+}
+
+/// Whether `user` may run this command on these keys.
+#[inline]
+pub(crate) fn authorize(
+    user: &User,
+    listed: &Listed,
+    args: Args<'_>,
+    db: Database,
+) -> Result<(), Failure> {
+    let command = listed.command;
+    if !user.may_run(listed) && !command.has(flag::NO_AUTH) {
+        return Err(format!(
+            "NOPERM User {} has no permissions to run the '{}' command",
+            user.policy.name, command.name
+        )
+        .into());
+    }
+    if !user.is_unrestricted() {
+        if command.uses_database() && !user.may_use(db) {
+            return Err(commands::NO_DATABASE);
+        }
+        if !command.keys(args).all(|(key, access)| user.may_access(key, access)) {
+            return Err(commands::NO_KEY);
+        }
+    }
+    Ok(())
+}
+
+/// The shards that a command needs. `first_hash` is that of its first argument, if already known.
+#[inline]
+pub(crate) fn shards_for(
+    listed: &Listed,
+    args: Args<'_>,
+    db: Database,
+    store: &Store,
+    hasher: &mut Hasher,
+    first_hash: &mut Option<u64>,
+) -> Shards {
+    let command = listed.command;
+    if store.shard_count() == 1 || command.has(flag::ALL_SHARDS) {
+        return store.all_shards();
+    }
+    command.key_positions(args).fold(Shards::default(), |shards, (position, _)| {
+        let bytes = args.at(position);
+        let hash = if position == 1 {
+            *first_hash.get_or_insert_with(|| hasher.hash(bytes))
+        } else {
+            hasher.hash(bytes)
+        };
+        shards | store.shard_of(Key { db, bytes, hash })
+    })
+}
+
+/// Runs an admitted command whose shards are held, and writes exactly one reply.
+#[inline]
+pub(crate) fn perform(call: &mut Call<'_, '_>, listed: &Listed) {
+    let start = call.out.len();
+    match (listed.command.handler)(call) {
+        Ok(()) if call.out.check().is_ok() => {}
+        result => recover(call, listed, start, result),
+    }
+}
+
+#[cold]
+fn recover(
+    call: &mut Call<'_, '_>,
+    listed: &Listed,
+    start: usize,
+    mut result: Result<(), Failure>,
+) {
+    // The command changed nothing, so it can run again once removed data has been freed.
+    while matches!(result, Err(Failure::Engine(Error::OutOfMemory))) {
+        result = match call.keyspace.reclaim() {
+            Ok(false) => break,
+            Ok(true) => {
+                call.out.roll_back(start);
+                (listed.command.handler)(call)
+            }
+            Err(error) => Err(error.into()),
+        };
+    }
+    let why = match (result, call.out.check()) {
+        (Ok(()), Ok(())) => return,
+        (Err(why), _) => why,
+        // The change is made, and an error would deny that. Only the reply is lost.
+        (Ok(()), Err(Error::OverBudget))
+            if listed.command.has(flag::WRITE) || listed.command.has(flag::NOT_QUEUED) =>
+        {
+            call.state.closing = true;
+            return call.out.roll_back(start);
+        }
+        (Ok(()), Err(error)) => error.into(),
+    };
+    if let Failure::Engine(Error::Stopped(fault)) = why {
+        call.keyspace.store().stop(fault);
+    }
+    call.out.roll_back(start);
+    call.out.error(why.text());
+    call.state.closing |= call.out.check().is_err();
+}
+
+#[cold]
+fn reject(call: &mut Call<'_, '_>, listed: Option<&Listed>, why: &Failure) {
+    call.state.doom_transaction();
+    if listed.is_some_and(|listed| listed.command.name == "exec")
+        && !matches!(why, Failure::Engine(_))
+    {
+        call.state.transaction = None;
+        call.state.unwatch(call.keyspace);
+        let text = why.text();
+        call.out.error(
+            &[
+                b"EXECABORT Transaction discarded because of: ",
+                text.strip_prefix(b"ERR ").unwrap_or(text),
+            ]
+            .concat(),
+        );
+    } else {
+        call.out.error(why.text());
+    }
+}
+
+/// A web page can make a browser post to this port, and the lines of its body would be commands.
+fn looks_like_http(name: &[u8]) -> bool {
+    name.eq_ignore_ascii_case(b"post") || name.eq_ignore_ascii_case(b"host:")
+}

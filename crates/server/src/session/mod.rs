@@ -1,0 +1,317 @@
+//! A client's requests, from its plaintext to its replies.
+//!
+//! Requests are taken a batch at a time. All their buckets are fetched, then all their records, and
+//! only then do they run, so the batch waits for memory twice rather than twice for each request.
+
+mod dispatch;
+mod state;
+
+use std::ops::Range;
+
+use sealkv_budget::Buffer;
+use sealkv_engine::{Key, Keyspace, Store};
+use sealkv_policy::Digest;
+use sealkv_resp::{Parser, ProtocolError, Refusal, Reply, Step, Trust};
+
+pub(crate) use dispatch::{authorize, perform, shards_for};
+pub(crate) use state::{State, Transaction};
+
+use crate::Server;
+use crate::commands::{self, Failure, Listed};
+use crate::lease::Uptime;
+use crate::limits::{
+    BATCH, BATCHES_PER_TURN, LOGIN_MILLIS, OUTPUT_HIGH_WATER, SHORT_REPLY_LEN, SPARE_LEN,
+    STALLED_REQUEST_MILLIS,
+};
+use crate::output::Output;
+use crate::registry::Addresses;
+use crate::worker::Bench;
+
+/// Room for the arguments of a batch of short requests.
+const KEPT_SPANS: usize = 128;
+
+pub(crate) struct Session {
+    pub output: Output,
+    state: State,
+    parser: Parser,
+    /// How much of the input has been parsed.
+    parsed: usize,
+    batch: Vec<Job>,
+    /// How many of the batch have run.
+    done: usize,
+    /// The least length of the request that is partly here.
+    wanted: usize,
+    /// Its length so far, and when that last changed.
+    arrived: (usize, Uptime),
+}
+
+enum Job {
+    Run(Request),
+    Refuse(Failure),
+    /// Says why, and ends the connection.
+    Fail(Failure),
+}
+
+struct Request {
+    start: usize,
+    spans: Range<usize>,
+    listed: Option<&'static Listed>,
+    /// The hash of the first argument, if that is a key.
+    hash: Option<u64>,
+}
+
+/// Why [`Session::run`] returned.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Progress {
+    /// It needs more input.
+    Idle,
+    /// Its output must be sent first.
+    OutputFull,
+    /// It has had its share of this turn.
+    Yielded,
+    /// It is serving the wait after a failed login, and nothing may be sent yet.
+    Delayed,
+    /// The connection ends once the output is sent.
+    Closing,
+}
+
+impl Session {
+    pub fn new(
+        server: &Server,
+        addresses: Addresses,
+        peer_key: Option<Digest>,
+        opened: Uptime,
+    ) -> Self {
+        let budget = &server.shares.clients;
+        Self {
+            output: Output::new(budget, server.spool.clone()),
+            state: State::new(server, addresses, peer_key, opened),
+            parser: Parser::new(budget),
+            parsed: 0,
+            batch: Vec::with_capacity(BATCH),
+            done: 0,
+            wanted: 0,
+            arrived: (0, opened),
+        }
+    }
+
+    /// Runs the whole requests in `input`, and removes them.
+    pub fn run(&mut self, input: &mut Buffer, bench: &mut Bench) -> Progress {
+        if self.is_unwelcome(bench) {
+            self.state.closing = true;
+        }
+        if self.has_stalled_request(bench.now) {
+            self.abandon_request(STALLED);
+        }
+        let progress = self.run_batches(input, bench);
+        if self.done == self.batch.len() {
+            input.consume(std::mem::take(&mut self.parsed));
+            if self.arrived.0 != input.len() {
+                self.arrived = (input.len(), bench.now);
+            }
+        }
+        self.state.publish(self.output.protocol);
+        progress
+    }
+
+    /// Sizes `input` for the request that is partly here. A large one that cannot have its memory
+    /// is refused now, before the rest is sent. Returns false in that case.
+    pub fn fit_input(&mut self, input: &mut Buffer) -> bool {
+        let needed = self.wanted.max(input.len());
+        if needed <= SPARE_LEN {
+            input.trim(2 * input.len());
+        } else if self.done == self.batch.len()
+            && input.reserve(needed - input.len() + SPARE_LEN).is_err()
+        {
+            return !self.abandon_request(commands::ENCLAVE_FULL);
+        }
+        true
+    }
+
+    /// Whether a deadline has passed, or the policy has changed.
+    pub fn needs_attention(&self, bench: &Bench) -> bool {
+        self.state.is_outdated(&bench.server)
+            || self.is_late(bench.now)
+            || self.has_stalled_request(bench.now)
+            || self.state.delayed_until.is_some_and(|until| bench.now >= until)
+    }
+
+    /// Whether the client has not logged in in time, or the policy no longer admits it.
+    pub fn is_unwelcome(&mut self, bench: &Bench) -> bool {
+        !self.state.follow_policy(&bench.server) || self.is_late(bench.now)
+    }
+
+    pub fn end(mut self, server: &Server) {
+        self.output.roll_back(0);
+        if let Some(store) = server.provisioned.store() {
+            self.state.unwatch(&mut store.keyspace());
+            self.output.fault().into_iter().for_each(|fault| store.stop(fault));
+        }
+    }
+
+    fn is_late(&self, now: Uptime) -> bool {
+        self.state.login.is_none() && now.saturating_sub(self.state.stranger_since) > LOGIN_MILLIS
+    }
+
+    fn has_stalled_request(&self, now: Uptime) -> bool {
+        let (len, since) = self.arrived;
+        self.wanted.max(len) > SPARE_LEN
+            && self.done == self.batch.len()
+            && now.saturating_sub(since) > STALLED_REQUEST_MILLIS
+    }
+
+    fn abandon_request(&mut self, why: Failure) -> bool {
+        self.wanted = 0;
+        let abandoned = self.parser.abandon();
+        if abandoned {
+            self.batch.clear();
+            self.batch.push(Job::Refuse(why));
+            self.done = 0;
+        }
+        abandoned
+    }
+
+    fn run_batches(&mut self, input: &mut Buffer, bench: &mut Bench) -> Progress {
+        if self.state.delayed_until.is_some_and(|until| bench.now < until) {
+            return Progress::Delayed;
+        }
+        self.state.delayed_until = None;
+        if self.state.closing || self.output.len() >= OUTPUT_HIGH_WATER {
+            return if self.state.closing { Progress::Closing } else { Progress::OutputFull };
+        }
+        self.output.compact();
+        let Bench { server, hasher, tally, now, .. } = bench;
+        let store = server.provisioned.store();
+        if hasher.is_none() {
+            *hasher = store.map(Store::hasher);
+        }
+        for _ in 0..BATCHES_PER_TURN {
+            let mut engine = store.map(Store::keyspace).zip(hasher.as_mut());
+            if self.done == self.batch.len() {
+                self.parse_batch(input);
+                if self.batch.is_empty() {
+                    return Progress::Idle;
+                }
+                if let Some((keyspace, hasher)) = &mut engine {
+                    self.look_ahead(input, keyspace, hasher);
+                }
+            }
+            self.state.active = *now;
+            let mut allowance = 0;
+            while let Some(job) = self.batch.get(self.done) {
+                if !self.output.make_room(SHORT_REPLY_LEN) {
+                    self.state.closing = self.output.len() == 0;
+                    return if self.state.closing {
+                        Progress::Closing
+                    } else {
+                        Progress::OutputFull
+                    };
+                }
+                if allowance == 0 {
+                    allowance = server.lease.admit(self.batch.len() - self.done);
+                }
+                match job {
+                    Job::Run(Request { start, spans, listed, hash }) => {
+                        let request = dispatch::Request {
+                            args: self.parser.args(&input[*start..], spans.clone()),
+                            listed: *listed,
+                            hash: *hash,
+                        };
+                        let engine =
+                            engine.as_mut().map(|(keyspace, hasher)| (keyspace, &mut **hasher));
+                        let context =
+                            dispatch::Context { server, engine, tally, leased: allowance > 0 };
+                        dispatch::dispatch(request, &mut self.state, &mut self.output, context);
+                    }
+                    Job::Refuse(why) | Job::Fail(why) => {
+                        self.state.doom_transaction();
+                        self.state.closing |= matches!(job, Job::Fail(_));
+                        self.output.error(why.text());
+                    }
+                }
+                (self.done, allowance) = (self.done + 1, allowance.saturating_sub(1));
+                if self.state.delayed_until.is_some() {
+                    return Progress::Delayed;
+                } else if self.state.closing {
+                    return Progress::Closing;
+                } else if self.output.len() >= OUTPUT_HIGH_WATER {
+                    return Progress::OutputFull;
+                }
+            }
+        }
+        Progress::Yielded
+    }
+
+    fn parse_batch(&mut self, input: &mut [u8]) {
+        self.batch.clear();
+        (self.done, self.wanted) = (0, 0);
+        self.parser.forget_finished(KEPT_SPANS);
+        // A stranger's next request may be its login, which lifts the limits on those after it.
+        let (trust, most) =
+            if self.state.login.is_some() { (Trust::User, BATCH) } else { (Trust::Stranger, 1) };
+        while self.batch.len() < most {
+            let start = self.parsed;
+            let job = match self.parser.parse(&mut input[start..], trust) {
+                Ok(Step::Request { len, spans }) => {
+                    self.parsed += len;
+                    let listed = commands::find(self.parser.args(&input[start..], spans.clone()));
+                    Job::Run(Request { start, spans, listed, hash: None })
+                }
+                Ok(Step::Skip(len)) => {
+                    self.parsed += len;
+                    continue;
+                }
+                Ok(Step::More(wanted)) => return self.wanted = wanted,
+                Ok(Step::Refuse(Refusal::ValueTooLong)) => Job::Refuse(commands::VALUE_TOO_LONG),
+                Ok(Step::Refuse(Refusal::RequestTooLong)) => Job::Refuse(REQUEST_TOO_LONG),
+                // It could have been a MULTI or a SELECT, which the requests behind it rely on.
+                Ok(Step::Refuse(Refusal::OutOfMemory)) => {
+                    return self.batch.push(Job::Fail(commands::ENCLAVE_FULL));
+                }
+                Err(error) => return self.batch.push(Job::Fail(protocol_error(error))),
+            };
+            self.batch.push(job);
+        }
+    }
+
+    /// Hashes each request's first key, and fetches what it will need.
+    fn look_ahead(
+        &mut self,
+        input: &[u8],
+        keyspace: &mut Keyspace<'_>,
+        hasher: &mut sealkv_engine::Hasher,
+    ) {
+        if self.batch.len() == 1 {
+            return;
+        }
+        let mut keys = [None; BATCH];
+        for (job, ahead) in self.batch.iter_mut().zip(&mut keys) {
+            if let Job::Run(Request { start, spans, listed: Some(listed), hash }) = job
+                && listed.command.starts_with_key()
+                && let Some(bytes) = self.parser.args(&input[*start..], spans.clone()).get(1)
+                && bytes.len() <= sealkv_engine::MAX_KEY_LEN
+            {
+                let key = *ahead.insert(Key {
+                    db: self.state.db,
+                    bytes,
+                    hash: *hash.insert(hasher.hash(bytes)),
+                });
+                keyspace.hold(keyspace.store().shard_of(key));
+                keyspace.prefetch_bucket(key);
+            }
+        }
+        for &key in keys.iter().flatten() {
+            keyspace.hold(keyspace.store().shard_of(key));
+            keyspace.prefetch_record(key);
+        }
+    }
+}
+
+const REQUEST_TOO_LONG: Failure =
+    Failure::Fixed("ERR request has more than 1048576 arguments or 512 MiB");
+const STALLED: Failure =
+    Failure::Fixed("ERR request dropped: no more of it arrived for 30 seconds");
+
+fn protocol_error(error: ProtocolError) -> Failure {
+    format!("ERR Protocol error: {error}").into()
+}

@@ -1,0 +1,202 @@
+//! One connection's TLS, working straight from a turn's events and into its actions.
+
+use std::sync::Arc;
+
+use rustls::ServerConfig;
+use rustls::server::{ParsedCertificate, UnbufferedServerConnection};
+use rustls::unbuffered::{ConnectionState, UnbufferedStatus};
+use sealkv_boundary::exchange::{Action, ConnectionId, Frames, HEADER_LEN};
+use sealkv_budget::{Budget, Buffer, OverBudget};
+use sealkv_policy::Digest;
+
+use super::credentials::kept_size;
+
+/// The longest flight that the server sends: its evidence and a key share.
+const FLIGHT_LEN: usize = 32 << 10;
+/// Room for the overhead of the records in one piece of output, and for a key update.
+const SEALING_ROOM: usize = 1 << 10;
+
+pub(crate) struct Stream {
+    tls: UnbufferedServerConnection,
+    /// The peer's bytes that are not yet processed: usually nothing, or part of a record.
+    pending: Buffer,
+    peer_closed: bool,
+}
+
+/// The connection cannot go on.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Broken;
+
+impl From<OverBudget> for Broken {
+    fn from(_: OverBudget) -> Self {
+        Self
+    }
+}
+
+/// Where one connection's actions go.
+pub(crate) struct Wire<'a> {
+    pub frames: &'a mut Frames,
+    pub id: ConnectionId,
+}
+
+impl Wire<'_> {
+    /// Adds an action with no payload. Only a host that floods a turn with events can leave no room.
+    pub fn act(&mut self, action: fn(ConnectionId) -> Action<'static>) {
+        // The end of a turn adds two more.
+        if self.frames.room() >= 4 * HEADER_LEN {
+            self.frames.action(action(self.id));
+        }
+    }
+
+    fn send<E>(
+        &mut self,
+        most: usize,
+        fill: impl FnOnce(&mut [u8]) -> Result<usize, E>,
+    ) -> Result<(), Broken> {
+        if self.frames.room() < most + 8 * HEADER_LEN {
+            return Err(Broken);
+        }
+        self.frames.send_with(self.id, most, fill).map(drop).map_err(|_| Broken)
+    }
+}
+
+/// What to do once the peer's bytes are used up.
+#[derive(Clone, Copy)]
+enum Then<'a> {
+    Wait,
+    Send(&'a [u8]),
+    Close,
+}
+
+impl Stream {
+    pub fn new(config: Arc<ServerConfig>, budget: &Budget) -> Result<Self, Broken> {
+        let tls = UnbufferedServerConnection::new(config).map_err(|_| Broken)?;
+        Ok(Self { tls, pending: Buffer::new(budget), peer_closed: false })
+    }
+
+    pub fn is_handshaking(&self) -> bool {
+        self.tls.is_handshaking()
+    }
+
+    /// Whether the peer has said that it will send no more.
+    pub fn peer_closed(&self) -> bool {
+        self.peer_closed
+    }
+
+    /// The hash of the key that the peer proved, once the handshake is over.
+    pub fn peer_key(&self) -> Option<Digest> {
+        let leaf = self.tls.peer_certificates().filter(|_| !self.is_handshaking())?.first()?;
+        Some(sealkv_attest::sha256(
+            &ParsedCertificate::try_from(leaf).ok()?.subject_public_key_info(),
+        ))
+    }
+
+    pub fn peer_certificates_size(&self) -> usize {
+        self.tls.peer_certificates().map_or(0, kept_size)
+    }
+
+    /// Charges its buffer to another budget.
+    pub fn move_to(&mut self, budget: &Budget) -> Result<(), OverBudget> {
+        self.pending.move_to(budget)
+    }
+
+    /// Keeps the peer's bytes for a later [`Self::receive`].
+    pub fn defer(&mut self, bytes: &[u8]) -> Result<(), OverBudget> {
+        self.pending.extend(bytes)
+    }
+
+    /// Processes the peer's bytes, and appends their plaintext to `plaintext`.
+    #[inline]
+    pub fn receive(
+        &mut self,
+        bytes: &mut [u8],
+        wire: &mut Wire<'_>,
+        plaintext: &mut Buffer,
+    ) -> Result<(), Broken> {
+        let Self { tls, pending, peer_closed } = self;
+        if pending.is_empty() {
+            let used = pump(tls, peer_closed, bytes, wire, Some(plaintext), Then::Wait)?;
+            pending.extend(&bytes[used..])?;
+        } else {
+            pending.extend(bytes)?;
+            let used = pump(tls, peer_closed, pending, wire, Some(plaintext), Then::Wait)?;
+            pending.consume(used);
+            if pending.is_empty() {
+                pending.trim(0);
+            }
+        }
+        // Whatever follows the peer's close is never read.
+        if *peer_closed {
+            pending.reset(0);
+        }
+        Ok(())
+    }
+
+    /// Encrypts a piece of output. Call [`Self::receive`] after any [`Self::defer`] first.
+    #[inline]
+    pub fn send(&mut self, bytes: &[u8], wire: &mut Wire<'_>) -> Result<(), Broken> {
+        pump(&mut self.tls, &mut self.peer_closed, &mut self.pending, wire, None, Then::Send(bytes))
+            .map(drop)
+    }
+
+    /// Says that no more will be sent, if it still can.
+    pub fn close(&mut self, wire: &mut Wire<'_>) {
+        _ = pump(&mut self.tls, &mut self.peer_closed, &mut self.pending, wire, None, Then::Close);
+    }
+}
+
+/// Drives rustls until it needs more bytes. Returns how many of `bytes` it is done with.
+#[inline]
+fn pump(
+    tls: &mut UnbufferedServerConnection,
+    peer_closed: &mut bool,
+    bytes: &mut [u8],
+    wire: &mut Wire<'_>,
+    mut plaintext: Option<&mut Buffer>,
+    then: Then<'_>,
+) -> Result<usize, Broken> {
+    let mut used = 0;
+    loop {
+        let UnbufferedStatus { discard, state } =
+            tls.process_tls_records(bytes.get_mut(used..).ok_or(Broken)?);
+        used += discard;
+        match (state, then) {
+            (Ok(ConnectionState::ReadTraffic(mut traffic)), _) => {
+                while let Some(record) = traffic.next_record() {
+                    let record = record.map_err(|_| Broken)?;
+                    plaintext.as_mut().ok_or(Broken)?.extend(record.payload)?;
+                    used += record.discard;
+                }
+            }
+            (Ok(ConnectionState::EncodeTlsData(mut data)), _) => {
+                wire.send(FLIGHT_LEN, |room| data.encode(room))?
+            }
+            (Ok(ConnectionState::TransmitTlsData(data)), _) => data.done(),
+            (Ok(ConnectionState::PeerClosed), _) => *peer_closed = true,
+            (
+                Ok(ConnectionState::BlockedHandshake | ConnectionState::WriteTraffic(_)),
+                Then::Wait,
+            ) => return Ok(used),
+            (Ok(ConnectionState::WriteTraffic(mut traffic)), Then::Send(bytes)) => {
+                return wire
+                    .send(bytes.len() + SEALING_ROOM, |room| traffic.encrypt(bytes, room))
+                    .map(|()| used);
+            }
+            (Ok(ConnectionState::WriteTraffic(mut traffic)), Then::Close) => {
+                return wire
+                    .send(SEALING_ROOM, |room| traffic.queue_close_notify(room))
+                    .map(|()| used);
+            }
+            (Ok(_), _) => return Err(Broken),
+            (Err(_), _) => break,
+        }
+    }
+    // The alert that tells the peer why. rustls hands it over before it reads anything more.
+    if tls.wants_write()
+        && let Ok(ConnectionState::EncodeTlsData(mut alert)) =
+            tls.process_tls_records(&mut []).state
+    {
+        wire.send(FLIGHT_LEN, |room| alert.encode(room))?;
+    }
+    Err(Broken)
+}

@@ -1,0 +1,228 @@
+//! One thread's connections, and its turns.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use sealkv_boundary::exchange::{self, Action, ConnectionId, Event, Frames};
+use sealkv_budget::Buffer;
+use sealkv_engine::Hasher;
+
+use crate::Server;
+use crate::connection::{Connection, Next};
+use crate::lease::{HostClock, Uptime};
+use crate::limits::{SPARE_LEN, TICK_MILLIS, TURN_ROOM};
+use crate::registry::Addresses;
+use crate::tls::Wire;
+
+/// Serves the connections that the host gives it.
+pub struct Worker {
+    number: usize,
+    bench: Bench,
+    frames: Frames,
+    connections: BTreeMap<ConnectionId, Box<Connection>>,
+    /// Connections with work left, each at most once.
+    ready: VecDeque<ConnectionId>,
+    /// The keeper's connection, if it is on this worker.
+    keeper: Option<ConnectionId>,
+    clock: HostClock,
+    last_tick: Uptime,
+    /// Whether the store has background work that should not wait for a tick.
+    maintaining: bool,
+}
+
+/// What a worker's connections work with, one at a time.
+pub(crate) struct Bench {
+    pub server: Arc<Server>,
+    pub now: Uptime,
+    /// Made once there is a store.
+    pub hasher: Option<Hasher>,
+    pub spare_input: Buffer,
+    pub spare_output: Buffer,
+    pub tally: Tally,
+}
+
+/// Counts that are added to the shared ones once a turn.
+#[derive(Default)]
+pub(crate) struct Tally {
+    pub hits: u64,
+    pub misses: u64,
+}
+
+impl Tally {
+    pub fn hand_in(&mut self, server: &Server) {
+        if self.hits + self.misses > 0 {
+            let Self { hits, misses } = std::mem::take(self);
+            server.registry.keyspace_hits.fetch_add(hits, Ordering::Relaxed);
+            server.registry.keyspace_misses.fetch_add(misses, Ordering::Relaxed);
+        }
+    }
+}
+
+impl Worker {
+    /// Worker `number`, counting from zero. Every worker of the launch must be made and turned.
+    pub fn new(server: Arc<Server>, number: usize) -> Self {
+        let spare = || {
+            let mut buffer = Buffer::new(&server.shares.clients);
+            _ = buffer.reserve(SPARE_LEN);
+            buffer
+        };
+        let (spare_input, spare_output) = (spare(), spare());
+        Self {
+            number,
+            bench: Bench {
+                server,
+                now: 0,
+                hasher: None,
+                spare_input,
+                spare_output,
+                tally: Tally::default(),
+            },
+            frames: Frames::default(),
+            connections: BTreeMap::new(),
+            ready: VecDeque::new(),
+            keeper: None,
+            clock: HostClock::default(),
+            last_tick: 0,
+            maintaining: false,
+        }
+    }
+
+    /// Takes a turn's events, and returns its actions. A malformed event ends the events.
+    pub fn turn(&mut self, events: &mut [u8]) -> &[u8] {
+        self.frames.clear();
+        let mut events = exchange::events(events).map_while(Result::ok).peekable();
+        if let Some(Event::Clock(reading)) =
+            events.next_if(|event| matches!(event, Event::Clock(_)))
+        {
+            self.set_clock(reading);
+        }
+        // First, so that a turn full of clients' output cannot hold up the lease.
+        if let Some(id) = self.keeper {
+            self.serve(id, &mut []);
+        }
+        let waiting = self.ready.len();
+        events.for_each(|event| self.handle(event));
+        self.serve_waiting(waiting);
+        self.do_chores();
+
+        self.bench.tally.hand_in(&self.bench.server);
+        if let Some(notice) = self.bench.server.news() {
+            self.frames.action(Action::Notice(notice));
+        }
+        if self.maintaining || !self.ready.is_empty() {
+            self.frames.action(Action::Again);
+        }
+        self.frames.bytes()
+    }
+
+    fn set_clock(&mut self, reading: u64) {
+        let server = &self.bench.server;
+        let now = server.lease.observe(&mut self.clock, reading);
+        if std::mem::replace(&mut self.bench.now, now) != now
+            && let Some(store) = server.provisioned.store()
+        {
+            store.advance(server.lease.time());
+        }
+    }
+
+    fn handle(&mut self, event: Event<'_>) {
+        match event {
+            Event::Clock(_) => {}
+            Event::Open(id, addresses) => self.open(id, Addresses::parse(addresses)),
+            Event::Data(id, bytes) => self.serve(id, bytes),
+            Event::End(id) => self.change(id, |connection| connection.ended = true),
+            Event::Stall(id) => self.change(id, |connection| connection.stalled = true),
+            Event::Flow(id) => self.change(id, |connection| connection.stalled = false),
+            Event::Reset(id) => self.close(id),
+        }
+    }
+
+    fn open(&mut self, id: ConnectionId, addresses: Addresses) {
+        self.forget(id);
+        let connection = Connection::open(&self.bench, addresses).or_else(|| {
+            // Strangers must not keep the keeper out by sitting in the places reserved for it.
+            let reserved = self
+                .connections
+                .iter()
+                .filter_map(|(id, connection)| Some((connection.reserved_since()?, *id)));
+            self.close(reserved.min()?.1);
+            Connection::open(&self.bench, addresses)
+        });
+        match connection {
+            Some(connection) => drop(self.connections.insert(id, Box::new(connection))),
+            None => Wire { frames: &mut self.frames, id }.act(Action::Close),
+        }
+    }
+
+    fn change(&mut self, id: ConnectionId, change: impl FnOnce(&mut Connection)) {
+        if let Some(connection) = self.connections.get_mut(&id) {
+            change(connection);
+            self.serve(id, &mut []);
+        }
+    }
+
+    fn serve(&mut self, id: ConnectionId, bytes: &mut [u8]) {
+        let Some(connection) = self.connections.get_mut(&id) else { return };
+        let wire = &mut Wire { frames: &mut self.frames, id };
+        let next = if wire.frames.room() >= TURN_ROOM {
+            connection.serve(bytes, &mut self.bench, wire)
+        } else {
+            connection.defer(bytes, wire)
+        };
+        if connection.is_keeper() && self.keeper != Some(id) {
+            self.keeper = Some(id);
+        }
+        match next {
+            Next::Wait => {}
+            Next::Again if std::mem::replace(&mut connection.queued, true) => {}
+            Next::Again => self.ready.push_back(id),
+            Next::Close => self.close(id),
+        }
+    }
+
+    /// Serves the first `count` in the queue, as far as this turn has room.
+    fn serve_waiting(&mut self, count: usize) {
+        for _ in 0..count {
+            let Some(id) = self.ready.pop_front_if(|_| self.frames.room() >= TURN_ROOM) else {
+                break;
+            };
+            self.change(id, |connection| connection.queued = false);
+        }
+    }
+
+    fn do_chores(&mut self) {
+        let Bench { server, now, .. } = &self.bench;
+        let tick = now - self.last_tick >= TICK_MILLIS;
+        if tick {
+            self.last_tick = *now;
+            for (id, connection) in &mut self.connections {
+                if connection.tick(&self.bench) && !std::mem::replace(&mut connection.queued, true)
+                {
+                    self.ready.push_back(*id);
+                }
+            }
+        }
+        if (tick || self.maintaining)
+            && let Some(store) = server.provisioned.store()
+        {
+            self.maintaining = store.maintain(self.number, server.workers());
+        }
+    }
+
+    fn close(&mut self, id: ConnectionId) {
+        if self.forget(id) {
+            Wire { frames: &mut self.frames, id }.act(Action::Close);
+        }
+    }
+
+    fn forget(&mut self, id: ConnectionId) -> bool {
+        let Some(connection) = self.connections.remove(&id) else { return false };
+        if connection.queued {
+            self.ready.retain(|&queued| queued != id);
+        }
+        self.keeper.take_if(|&mut keeper| keeper == id);
+        connection.end(&self.bench.server);
+        true
+    }
+}
