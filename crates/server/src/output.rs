@@ -165,7 +165,7 @@ impl Output {
 
     #[cold]
     fn write_slowly(&mut self, bytes: &[u8]) {
-        for piece in bytes.chunks(Spool::PARCEL_LEN) {
+        for piece in bytes.chunks(LEAST_SPILL) {
             self.lost = self.lost
                 || !self.make_room(piece.len())
                 || !self.tail.extend_within_capacity(piece);
