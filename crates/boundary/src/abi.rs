@@ -1,10 +1,10 @@
 //! The usercalls that sealkv adds to Fortanix's, and what the enclave must check in each.
 //!
 //! Each enclave thread talks through a *mailbox*: one chunk, which holds what the enclave sends
-//! when a usercall begins and what the host answers when it returns. Every call but [`CHUNK`] takes
-//! the mailbox's address, the length of the request, and one more word, and returns the length of
-//! the answer, or [`FAILED`]. The enclave must check that length against the limit for the call,
-//! and copy the answer in before it looks at it.
+//! when a usercall begins and what the host answers when it returns. Every call but [`CHUNK`] and
+//! [`MAILBOX`] takes the mailbox's address, the length of the request, and one more word, and
+//! returns the length of the answer, or [`FAILED`]. The enclave must check that length against the
+//! limit for the call, and copy the answer in before it looks at it.
 
 /// The runner and the image must agree on this. It covers the usercalls and the exchange format.
 pub const VERSION: u64 = 1;
@@ -29,6 +29,10 @@ pub const QUOTE: u64 = USER_DEFINED + 3;
 /// Sends the actions of a turn, and waits for the events of the next. The extra word is the
 /// worker's number. See [`crate::exchange`].
 pub const EXCHANGE: u64 = USER_DEFINED + 4;
+
+/// As [`CHUNK`], with the same checks, for a chunk that will be a mailbox. The host keeps these out
+/// of its files and its limit on data.
+pub const MAILBOX: u64 = USER_DEFINED + 5;
 
 /// The result of a call that the host could not serve.
 pub const FAILED: u64 = u64::MAX;

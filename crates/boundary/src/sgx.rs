@@ -32,14 +32,18 @@ pub struct HostMemory;
 
 impl ChunkSource for HostMemory {
     fn chunk(&self) -> Result<Chunk, Refused> {
-        let address = usercall(abi::CHUNK, [0; 3]);
-        GATE.lock().map_err(|_| Refused)?.admit(address)?;
-        let start =
-            NonNull::new(std::ptr::with_exposed_provenance_mut(address as usize)).ok_or(Refused)?;
-        // SAFETY: the gate checked that the range is aligned and outside the enclave, where no Rust
-        // object of ours lives. If the host unmaps it, an access faults, which only denies service.
-        Ok(unsafe { Chunk::from_raw(start) })
+        request_chunk(abi::CHUNK)
     }
+}
+
+fn request_chunk(number: u64) -> Result<Chunk, Refused> {
+    let address = usercall(number, [0; 3]);
+    GATE.lock().map_err(|_| Refused)?.admit(address)?;
+    let start =
+        NonNull::new(std::ptr::with_exposed_provenance_mut(address as usize)).ok_or(Refused)?;
+    // SAFETY: the gate checked that the range is aligned and outside the enclave, where no Rust
+    // object of ours lives. If the host unmaps it, an access faults, which only denies service.
+    Ok(unsafe { Chunk::from_raw(start) })
 }
 
 /// The host failed a usercall, or answered with an impossible length.
@@ -57,7 +61,10 @@ pub struct Mailbox {
 impl Mailbox {
     /// Asks the host for a mailbox.
     pub fn open() -> Result<Self, Refused> {
-        Ok(Self { chunk: HostMemory.chunk()?, answer: Vec::with_capacity(exchange::MAX_LEN) })
+        Ok(Self {
+            chunk: request_chunk(abi::MAILBOX)?,
+            answer: Vec::with_capacity(exchange::MAX_LEN),
+        })
     }
 
     /// What the host started this enclave with.

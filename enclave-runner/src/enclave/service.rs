@@ -1,0 +1,71 @@
+//! Serves sealkv's own usercalls, which [`sealkv_boundary::abi`] specifies.
+
+use sealkv_boundary::abi;
+use sealkv_boundary::memory::CHUNK_LEN;
+
+use super::{Enclave, stopped};
+use crate::{StartError, lock, memory};
+
+impl Enclave {
+    pub(super) fn serve(&self, number: u64, [a, b, c]: [u64; 3]) -> Result<u64, StartError> {
+        match number {
+            abi::CHUNK => Ok(self.memory.supply().unwrap_or(0) as u64),
+            abi::MAILBOX => {
+                let start =
+                    memory::anonymous(CHUNK_LEN).map_err(StartError::system("map memory"))?;
+                lock(&self.mailboxes).push(start);
+                Ok(start as u64)
+            }
+            _ => {
+                let (start, len) = (a as usize, b as usize);
+                if len > CHUNK_LEN || !lock(&self.mailboxes).contains(&start) {
+                    return Ok(abi::FAILED);
+                }
+                // SAFETY: this is a mailbox, mapped for ever. Its thread is the one in this call,
+                // so nothing else touches it until the call returns.
+                let mailbox = unsafe {
+                    std::slice::from_raw_parts_mut(memory::pointer(start).cast(), CHUNK_LEN)
+                };
+                self.serve_mailbox(number, mailbox, len, c)
+            }
+        }
+    }
+
+    fn serve_mailbox(
+        &self,
+        number: u64,
+        mailbox: &mut [u8],
+        len: usize,
+        extra: u64,
+    ) -> Result<u64, StartError> {
+        let answer = match number {
+            abi::EXCHANGE => {
+                let Some(network) = self.networks.get(extra as usize) else {
+                    return Ok(abi::FAILED);
+                };
+                self.note_started();
+                let mut network = lock(network);
+                let events = network.exchange(&mailbox[..len]).map_err(stopped)?;
+                return Ok(post(mailbox, events));
+            }
+            abi::LAUNCH if extra != abi::VERSION => {
+                return Err(StartError::Enclave(format!(
+                    "the image has interface version {extra} and this program has {}: use an image \
+                     and a program from the same release",
+                    abi::VERSION
+                )));
+            }
+            abi::LAUNCH => self.launch.encode(),
+            abi::TARGET_INFO => self.platform.target_info()?,
+            abi::QUOTE => self.platform.quote(&mailbox[..len])?,
+            _ => return Ok(abi::FAILED),
+        };
+        Ok(post(mailbox, &answer))
+    }
+}
+
+fn post(mailbox: &mut [u8], answer: &[u8]) -> u64 {
+    let Some(space) = mailbox.get_mut(..answer.len()) else { return abi::FAILED };
+    space.copy_from_slice(answer);
+    answer.len() as u64
+}

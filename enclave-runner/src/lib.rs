@@ -1,0 +1,132 @@
+//! The host's side of sealkv: it loads the enclave, and gives it sockets and memory.
+//!
+//! Nothing here is trusted, and nothing here sees a key, a value or a command. Each worker is one
+//! thread, which gathers what all its ready sockets have, crosses into the enclave once, and sends
+//! what comes back.
+//!
+//! A [`Mode`] that cannot start is an error: no mode ever stands in for another.
+#![allow(unsafe_code)]
+
+mod cpu;
+mod enclave;
+mod error;
+pub mod hardware;
+mod image;
+mod memory;
+mod native;
+mod net;
+mod sim;
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::mpsc::{self, Receiver};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use sealkv_boundary::abi::Launch;
+use sealkv_boundary::exchange::Notice;
+use sealkv_server::MAX_WORKERS;
+
+pub use cpu::check_cpu;
+pub use error::StartError;
+pub use image::{measure, signature_path};
+
+use image::Image;
+use memory::Memory;
+
+/// What to run, and with what.
+#[derive(Clone, Debug)]
+pub struct Config {
+    /// Where the trusted code runs.
+    pub mode: Mode,
+    /// The address to listen on. Port 0 picks a free port.
+    pub listen: SocketAddr,
+    /// The store, its keeper, and the number of workers.
+    pub launch: Launch,
+    /// A folder whose files back untrusted memory. With none, it is anonymous memory.
+    pub memory_dir: Option<PathBuf>,
+    /// The most untrusted memory to supply for data, in bytes.
+    pub memory_limit: Option<u64>,
+}
+
+/// Where the trusted code runs.
+#[derive(Clone, Debug)]
+pub enum Mode {
+    /// Linked into this process. It protects nothing.
+    Native,
+    /// The image in this process, with SGX instructions emulated. It protects nothing.
+    Sim {
+        /// The `.sgxs` file. If a signature lies at its [`signature_path`], reports name its signer.
+        image: PathBuf,
+    },
+    /// The image on SGX hardware.
+    Sgx {
+        /// The `.sgxs` file.
+        image: PathBuf,
+        /// Its `SIGSTRUCT`.
+        signature: PathBuf,
+        /// The socket of Intel's AESM service, if it is not the usual one.
+        aesm_socket: Option<PathBuf>,
+    },
+}
+
+/// A server that has started. It runs until the process ends, even if this is dropped.
+#[derive(Debug)]
+pub struct Running {
+    address: SocketAddr,
+    statuses: Mutex<Receiver<Status>>,
+}
+
+/// News from a running server.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Status {
+    /// The enclave's word on its own state.
+    Notice(Notice),
+    /// The enclave aborted, or a worker cannot go on. The text is one line.
+    Failed(String),
+}
+
+/// Starts a server, and returns once it has its evidence and accepts connections.
+pub fn start(config: Config) -> Result<Running, StartError> {
+    check_cpu()?;
+    let Config { mode, listen, launch, memory_dir, memory_limit } = config;
+    let workers = usize::from(launch.workers);
+    if !(1..=MAX_WORKERS).contains(&workers) {
+        return Err(StartError::Workers { asked: workers });
+    }
+
+    let (status, statuses) = mpsc::channel();
+    let (address, networks) = net::listen(listen, workers, &status)?;
+    let memory = Memory::open(memory_dir.as_deref(), memory_limit)?;
+    let loaded = match mode {
+        Mode::Native => None,
+        Mode::Sim { image } => Some(sim::load(&Image::open(&image, workers)?)?),
+        Mode::Sgx { image, signature, aesm_socket } => Some(hardware::load(
+            &Image::open(&image, workers)?,
+            &signature,
+            aesm_socket.as_deref(),
+        )?),
+    };
+    match loaded {
+        None => native::start(launch, memory, networks, &status)?,
+        Some(loaded) => enclave::start(loaded, launch, memory, networks, status)?,
+    }
+    Ok(Running { address, statuses: Mutex::new(statuses) })
+}
+
+impl Running {
+    /// The address that the server listens on.
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// Waits for news.
+    pub fn next_status(&self) -> Status {
+        let stopped = |_| Status::Failed("every worker has stopped".into());
+        lock(&self.statuses).recv().unwrap_or_else(stopped)
+    }
+}
+
+/// A thread that panics is reported as [`Status::Failed`], so poison has nothing to add.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

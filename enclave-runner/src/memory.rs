@@ -1,0 +1,194 @@
+//! The untrusted memory that the host supplies. None of it is ever unmapped.
+
+use std::fs::{self, File, TryLockError};
+use std::io;
+use std::ops::Range;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
+use std::ptr::{self, NonNull};
+use std::sync::Mutex;
+
+use libc::{MAP_ANONYMOUS, MAP_FIXED, MAP_NORESERVE, MAP_PRIVATE, MAP_SHARED, c_int, c_void};
+use sealkv_boundary::memory::{CHUNK_LEN, Chunk, ChunkSource, Refused};
+
+use crate::{StartError, lock};
+
+pub const READ_WRITE: c_int = libc::PROT_READ | libc::PROT_WRITE;
+
+/// One file, held open, so that memory can still grow when connections have taken every descriptor.
+const FILE_NAME: &str = "sealkv.mem";
+/// Chunks are cut from runs of this many bytes, so that the kernel merges their mappings. It allows
+/// a process only 65,530.
+const RUN_LEN: usize = 64 * CHUNK_LEN;
+
+/// Supplies chunks for data.
+pub struct Memory {
+    file: Option<File>,
+    limit: u64,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    supplied: u64,
+    /// Addresses that are reserved and not yet supplied.
+    run: Range<usize>,
+}
+
+impl Memory {
+    pub fn open(dir: Option<&Path>, limit: Option<u64>) -> Result<Self, StartError> {
+        let file = dir.map(claim).transpose()?;
+        Ok(Self { file, limit: limit.unwrap_or(u64::MAX), state: Mutex::default() })
+    }
+
+    /// The address of a new chunk.
+    pub fn supply(&self) -> io::Result<usize> {
+        let mut state = lock(&self.state);
+        if self.limit - state.supplied < CHUNK_LEN as u64 {
+            return Err(io::ErrorKind::QuotaExceeded.into());
+        }
+        if let Some(file) = &self.file {
+            allocate(file, state.supplied)?;
+        }
+        // Taken, since a mapping that fails may leave a hole that is no longer ours.
+        let mut run = std::mem::take(&mut state.run);
+        if run.is_empty() {
+            run = reserve(RUN_LEN, CHUNK_LEN)?;
+        }
+        let (flags, fd, offset) = match &self.file {
+            Some(file) => (MAP_SHARED, file.as_raw_fd(), state.supplied as i64),
+            None => (MAP_PRIVATE | MAP_ANONYMOUS, -1, 0),
+        };
+        let start = pointer(run.start);
+        // SAFETY: the range is reserved by us and unused, so replacing its mapping harms nothing.
+        mapped(unsafe { libc::mmap(start, CHUNK_LEN, READ_WRITE, flags | MAP_FIXED, fd, offset) })?;
+        // Records are read at random: that suits huge pages in memory, and no read-ahead on disk.
+        let advice = if self.file.is_some() { libc::MADV_RANDOM } else { libc::MADV_HUGEPAGE };
+        // SAFETY: neither advice changes the contents. A kernel that refuses it is only slower.
+        unsafe { libc::madvise(start, CHUNK_LEN, advice) };
+        *state = State {
+            supplied: state.supplied + CHUNK_LEN as u64,
+            run: run.start + CHUNK_LEN..run.end,
+        };
+        Ok(run.start)
+    }
+}
+
+impl ChunkSource for Memory {
+    fn chunk(&self) -> Result<Chunk, Refused> {
+        let start = NonNull::new(pointer(self.supply().map_err(|_| Refused)?)).ok_or(Refused)?;
+        // SAFETY: the chunk is new, aligned, and mapped for ever.
+        Ok(unsafe { Chunk::from_raw(start.cast()) })
+    }
+}
+
+/// The address of `len` new bytes of zeros, which no file backs and no limit counts.
+pub fn anonymous(len: usize) -> io::Result<usize> {
+    map_anywhere(len, READ_WRITE)
+}
+
+/// Reserves `len` addresses, with no access, that start at a multiple of `align`.
+pub fn reserve(len: usize, align: usize) -> io::Result<Range<usize>> {
+    let padded = len.checked_add(align).ok_or(io::ErrorKind::OutOfMemory)?;
+    let start = map_anywhere(padded, libc::PROT_NONE)?.next_multiple_of(align);
+    Ok(start..start + len)
+}
+
+/// A pointer to memory that this module mapped.
+pub fn pointer(address: usize) -> *mut c_void {
+    ptr::with_exposed_provenance_mut(address)
+}
+
+fn map_anywhere(len: usize, access: c_int) -> io::Result<usize> {
+    let flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
+    // SAFETY: the kernel picks unused addresses.
+    mapped(unsafe { libc::mmap(ptr::null_mut(), len, access, flags, -1, 0) })
+}
+
+fn mapped(start: *mut c_void) -> io::Result<usize> {
+    if start == libc::MAP_FAILED {
+        return Err(io::Error::last_os_error());
+    }
+    Ok(start.expose_provenance())
+}
+
+/// Takes the folder for this server, and drops what an earlier one left there.
+fn claim(dir: &Path) -> Result<File, StartError> {
+    let failed = |cause| StartError::MemoryDir { path: dir.into(), cause };
+    fs::create_dir_all(dir).map_err(failed)?;
+    let mut options = File::options();
+    options.read(true).write(true).create(true).mode(0o600).custom_flags(libc::O_NOFOLLOW);
+    let file = options.open(dir.join(FILE_NAME)).map_err(failed)?;
+    file.try_lock().map_err(|error| match error {
+        TryLockError::WouldBlock => StartError::MemoryDirInUse { path: dir.into() },
+        TryLockError::Error(cause) => failed(cause),
+    })?;
+    file.set_len(0).map_err(failed)?;
+    Ok(file)
+}
+
+/// Takes a chunk's disk space now. With a sparse file, a full disk would be a `SIGBUS` later.
+fn allocate(file: &File, offset: u64) -> io::Result<()> {
+    loop {
+        // SAFETY: the call touches no memory of ours.
+        match unsafe { libc::posix_fallocate(file.as_raw_fd(), offset as i64, CHUNK_LEN as i64) } {
+            0 => return Ok(()),
+            libc::EINTR => {}
+            code => return Err(io::Error::from_raw_os_error(code)),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::{FileExt, MetadataExt};
+
+    use sealkv_boundary::memory::{ChunkGate, copy_in, copy_out};
+
+    use super::*;
+
+    #[test]
+    fn chunks_are_aligned_apart_and_stop_at_the_limit() {
+        let count = RUN_LEN / CHUNK_LEN + 2;
+        let memory = Memory::open(None, Some((count * CHUNK_LEN + 100) as u64)).unwrap();
+        let mut gate = ChunkGate::new(0..0);
+        for _ in 0..count {
+            let start = memory.supply().unwrap();
+            assert!(start.is_multiple_of(CHUNK_LEN));
+            gate.admit(start as u64).unwrap();
+        }
+        assert!(memory.chunk().is_err());
+    }
+
+    #[test]
+    fn the_file_is_allocated_and_shared_both_ways() {
+        let dir = tempfile::tempdir().unwrap();
+        let path = dir.path().join(FILE_NAME);
+        fs::write(&path, "left by an earlier server").unwrap();
+        let memory = Memory::open(Some(dir.path()), None).unwrap();
+        let (first, second) = (memory.chunk().unwrap(), memory.chunk().unwrap());
+        let file = File::options().read(true).write(true).open(&path).unwrap();
+        assert!(file.metadata().unwrap().blocks() * 512 >= 2 * CHUNK_LEN as u64);
+
+        let mut bytes = [1; 8];
+        copy_in(first.words(), &mut bytes);
+        assert_eq!(bytes, [0; 8]);
+        copy_out(b"outbound", second.words());
+        file.read_exact_at(&mut bytes, CHUNK_LEN as u64).unwrap();
+        assert_eq!(&bytes, b"outbound");
+        file.write_all_at(b"tampered", 0).unwrap();
+        copy_in(first.words(), &mut bytes);
+        assert_eq!(&bytes, b"tampered");
+    }
+
+    #[test]
+    fn a_second_server_leaves_the_first_ones_memory_alone() {
+        let dir = tempfile::tempdir().unwrap();
+        let memory = Memory::open(Some(dir.path()), None).unwrap();
+        memory.chunk().unwrap();
+        let second = Memory::open(Some(dir.path()), None);
+        assert!(matches!(second, Err(StartError::MemoryDirInUse { .. })));
+        assert_eq!(fs::metadata(dir.path().join(FILE_NAME)).unwrap().len(), CHUNK_LEN as u64);
+    }
+}

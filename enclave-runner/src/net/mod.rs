@@ -1,0 +1,241 @@
+//! A worker's sockets: turns their readiness into events, and carries out actions on them.
+//!
+//! A busy turn costs one `epoll_wait`, and one read and one write for each active connection.
+
+mod connection;
+mod listener;
+mod outbox;
+#[cfg(test)]
+mod tests;
+
+use std::collections::VecDeque;
+use std::io::{self, IoSlice};
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::time::{Duration, Instant};
+
+use mio::net::TcpStream;
+use mio::{Events, Interest, Poll, Token, Waker};
+use sealkv_boundary::exchange::{self, Action, ConnectionId, Event, Frames};
+use slab::Slab;
+
+use crate::{StartError, Status};
+use connection::Connection;
+use listener::{Accepted, Listener, Seat};
+use outbox::Backlog;
+
+/// The longest between two turns. The enclave keeps its time, and expires keys, by them.
+const TICK: Duration = Duration::from_millis(80);
+/// The most that is read from one connection in a turn, so that each gets its share.
+const READ_LEN: usize = 64 << 10;
+/// A turn takes no more connections once it has this many bytes, or this many reads. That is enough
+/// to hide the cost of a crossing, and lets clients work on their replies while others are served.
+const TURN_LEN: usize = 128 << 10;
+const TURN_READS: usize = 16;
+
+const LISTENER: Token = Token(usize::MAX);
+const WAKER: Token = Token(usize::MAX - 1);
+
+/// Listens on `address`, and returns the address bound and a network for each worker.
+pub fn listen(
+    address: SocketAddr,
+    workers: usize,
+    status: &Sender<Status>,
+) -> Result<(SocketAddr, Vec<Network>), StartError> {
+    listener::raise_file_limit();
+    let failed = |cause| StartError::Listen { address, cause };
+    let mut socket = listener::bind(address).map_err(failed)?;
+    let address = socket.local_addr().map_err(failed)?;
+
+    let failed = StartError::system("watch sockets");
+    let (epoch, backlog) = (Instant::now(), Arc::default());
+    let pairs = (0..workers).map(|_| Network::new(epoch, Arc::clone(&backlog), status.clone()));
+    let (mut networks, seats): (Vec<_>, _) = pairs.collect::<io::Result<_>>().map_err(&failed)?;
+    let first = &mut networks[0];
+    first.poll.registry().register(&mut socket, LISTENER, Interest::READABLE).map_err(failed)?;
+    first.listener = Some(Listener::new(socket, seats));
+    Ok((address, networks))
+}
+
+/// The connections of one worker.
+pub struct Network {
+    poll: Poll,
+    readiness: Events,
+    listener: Option<Listener>,
+    dealt: Receiver<Accepted>,
+    connections: Slab<Connection>,
+    /// Connections that may have news other than bytes for the enclave.
+    changed: VecDeque<usize>,
+    /// Connections that wait for their turn to be read.
+    readable: VecDeque<usize>,
+    events: Frames,
+    backlog: Arc<Backlog>,
+    status: Sender<Status>,
+    epoch: Instant,
+    last_turn: Instant,
+    last_sweep: Instant,
+}
+
+impl Network {
+    fn new(
+        epoch: Instant,
+        backlog: Arc<Backlog>,
+        status: Sender<Status>,
+    ) -> io::Result<(Self, Seat)> {
+        let poll = Poll::new()?;
+        let (queue, dealt) = mpsc::channel();
+        let seat = Seat { queue, waker: Waker::new(poll.registry(), WAKER)? };
+        let network = Self {
+            poll,
+            readiness: Events::with_capacity(1024),
+            listener: None,
+            dealt,
+            connections: Slab::new(),
+            changed: VecDeque::new(),
+            readable: VecDeque::new(),
+            events: Frames::default(),
+            backlog,
+            status,
+            epoch,
+            last_turn: epoch,
+            last_sweep: epoch,
+        };
+        Ok((network, seat))
+    }
+
+    /// Carries out one turn's actions, and waits for the next turn's events.
+    pub fn exchange(&mut self, actions: &[u8]) -> io::Result<&mut [u8]> {
+        let again = self.act(actions)?;
+        let due = if again { self.last_turn } else { self.last_turn + TICK };
+        loop {
+            let now = self.wait(due)?;
+            self.events.clear();
+            self.events.event(Event::Clock((now - self.epoch).as_millis() as u64));
+            let quiet = self.events.bytes().len();
+            self.gather();
+            if self.events.bytes().len() > quiet || now >= due {
+                self.last_turn = now;
+                return Ok(self.events.bytes_mut());
+            }
+        }
+    }
+
+    /// Returns whether the enclave has more to do.
+    fn act(&mut self, actions: &[u8]) -> io::Result<bool> {
+        let mut again = false;
+        let mut parts = Vec::new();
+        let mut actions = exchange::actions(actions).peekable();
+        while let Some(action) = actions.next() {
+            match action.map_err(io::Error::other)? {
+                Action::Send(id, bytes) => {
+                    parts.push(IoSlice::new(bytes));
+                    if !matches!(actions.peek(), Some(&Ok(Action::Send(next, _))) if next == id) {
+                        self.update(id as usize, |connection| connection.send(&parts));
+                        parts.clear();
+                    }
+                }
+                Action::Close(id) => self.update(id as usize, Connection::close),
+                Action::Pause(id) => self.update(id as usize, |it| it.set_paused(true)),
+                Action::Resume(id) => self.update(id as usize, |it| it.set_paused(false)),
+                Action::Again => again = true,
+                // With nobody left to hear it, the store still serves.
+                Action::Notice(notice) => drop(self.status.send(Status::Notice(notice))),
+            }
+        }
+        Ok(again)
+    }
+
+    /// Takes in what the kernel has to report, waiting until `due` if there is nothing else to do.
+    fn wait(&mut self, due: Instant) -> io::Result<Instant> {
+        let busy = !self.changed.is_empty()
+            || !self.readable.is_empty()
+            || self.listener.as_ref().is_some_and(Listener::is_ready);
+        let timeout = if busy { Duration::ZERO } else { due - Instant::now().min(due) };
+        let mut readiness = std::mem::replace(&mut self.readiness, Events::with_capacity(0));
+        match self.poll.poll(&mut readiness, Some(timeout)) {
+            Err(error) if error.kind() != io::ErrorKind::Interrupted => return Err(error),
+            _ => {}
+        }
+        for event in &readiness {
+            match event.token() {
+                LISTENER => self.listener.iter_mut().for_each(Listener::wake),
+                WAKER => {}
+                Token(key) => self.update(key, |connection| connection.wake(event)),
+            }
+        }
+        self.readiness = readiness;
+
+        let now = Instant::now();
+        if now - self.last_sweep >= TICK {
+            self.sweep(now);
+        }
+        self.listener.iter_mut().for_each(Listener::deal);
+        while let Ok((stream, peer)) = self.dealt.try_recv() {
+            // A connection that cannot be watched is dropped, which tells its peer.
+            let _ = self.adopt(stream, peer);
+        }
+        Ok(now)
+    }
+
+    fn adopt(&mut self, mut stream: TcpStream, peer: SocketAddr) -> io::Result<()> {
+        let slot = self.connections.vacant_entry();
+        let interest = Interest::READABLE | Interest::WRITABLE;
+        self.poll.registry().register(&mut stream, Token(slot.key()), interest)?;
+        let connection = Connection::new(stream, peer, Arc::clone(&self.backlog))?;
+        self.changed.push_back(slot.key());
+        slot.insert(connection);
+        Ok(())
+    }
+
+    /// Does what waits on time, not on a socket.
+    fn sweep(&mut self, now: Instant) {
+        self.last_sweep = now;
+        self.listener.iter_mut().for_each(Listener::retry);
+        let overdue = self.connections.iter().filter(|(_, connection)| connection.is_overdue(now));
+        for key in overdue.map(|(key, _)| key).collect::<Vec<_>>() {
+            self.update(key, Connection::abort);
+        }
+    }
+
+    fn gather(&mut self) {
+        let has_room = |events: &Frames| events.bytes().len() < TURN_LEN;
+        // News comes first: no bytes may overtake their connection's `Open`.
+        while has_room(&self.events)
+            && let Some(key) = self.changed.pop_front()
+        {
+            if let Some(connection) = self.connections.get_mut(key) {
+                connection.report(key as ConnectionId, &mut self.events);
+            }
+        }
+        for _ in 0..self.readable.len().min(TURN_READS) {
+            if has_room(&self.events)
+                && let Some(key) = self.readable.pop_front()
+            {
+                let connection = &mut self.connections[key];
+                connection.queued = false;
+                connection.read(key as ConnectionId, &mut self.events);
+                self.update(key, |_| {});
+            }
+        }
+    }
+
+    /// Changes a connection, then queues it for whatever it now needs.
+    fn update(&mut self, key: usize, change: impl FnOnce(&mut Connection)) {
+        let Some(connection) = self.connections.get_mut(key) else { return };
+        change(connection);
+        if connection.is_finished() {
+            if self.connections.remove(key).queued {
+                self.readable.retain(|&other| other != key);
+            }
+            return;
+        }
+        if connection.has_news() {
+            self.changed.push_back(key);
+        }
+        if connection.wants_read() && !connection.queued {
+            connection.queued = true;
+            self.readable.push_back(key);
+        }
+    }
+}
