@@ -1,0 +1,193 @@
+//! Builds the enclave image, so that its measurement depends only on the source, the compiler and
+//! the options.
+
+use std::os::unix::fs::symlink;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, fs};
+
+use anyhow::{Context, Result, ensure};
+
+use crate::shell::{Run, cargo_in, root, say, target};
+use crate::{scan, tools};
+
+const TARGET: &str = "x86_64-fortanix-unknown-sgx";
+/// An enclave may not run CPUID, so what it uses is fixed here. The runner checks for the same.
+const FEATURES: &str = "+aes,+pclmulqdq,+ssse3,+sse4.2,+avx,+avx2,+adx,+bmi1,+bmi2";
+const STACK_SIZE: u64 = 512 << 10;
+const DEFAULT_HEAP_SIZE: u64 = 512 << 20;
+const DEFAULT_THREADS: u16 = 16;
+
+/// A linker script that takes the place of libunwind, which the target always links.
+///
+/// The enclave aborts on a panic and takes no backtraces. All that still names libunwind is Rust's
+/// personality routine, which only an unwinder would call. So no C enters the enclave, and no C
+/// compiler enters its measurement. Code that could start to unwind would fail to link.
+const NO_UNWINDER: &str = "
+    _Unwind_GetDataRelBase = __rust_abort;
+    _Unwind_GetIPInfo = __rust_abort;
+    _Unwind_GetLanguageSpecificData = __rust_abort;
+    _Unwind_GetRegionStart = __rust_abort;
+    _Unwind_GetTextRelBase = __rust_abort;
+    _Unwind_SetGR = __rust_abort;
+    _Unwind_SetIP = __rust_abort;
+";
+
+/// Each of these changes the measurement.
+#[derive(clap::Args)]
+pub struct Options {
+    /// The enclave's heap, such as 256MiB or 2GiB [default: 512MiB]
+    #[arg(long, value_name = "SIZE", value_parser = parse_heap_size)]
+    heap_size: Option<u64>,
+    /// The most workers that the image can run
+    #[arg(long, default_value_t = DEFAULT_THREADS, value_parser = clap::value_parser!(u16).range(1..=64))]
+    threads: u16,
+    /// Leave out the fences against Load Value Injection: only for CPUs that it does not affect
+    #[arg(long)]
+    insecure_no_lvi_hardening: bool,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self { heap_size: None, threads: DEFAULT_THREADS, insecure_no_lvi_hardening: false }
+    }
+}
+
+/// Builds and checks the image, and returns its path.
+pub fn build(options: &Options) -> Result<PathBuf> {
+    build_in(root(), options)
+}
+
+/// Builds the image here and in a copy of the workspace, and compares the two.
+pub fn reproduce(options: &Options) -> Result<()> {
+    let first = build(options)?;
+    let copy = target().join("reproduce/another-folder");
+    if copy.exists() {
+        fs::remove_dir_all(&copy)?;
+    }
+    copy_sources(root(), &copy)?;
+    say(format!("building again, from nothing, in {}", copy.display()));
+    let second = build_in(&copy, options)?;
+    ensure!(
+        fs::read(&first)? == fs::read(&second)?,
+        "{} and {} differ",
+        first.display(),
+        second.display()
+    );
+    fs::remove_dir_all(&copy)?;
+    say("the two images are the same");
+    Ok(())
+}
+
+/// A cargo command for the enclave's package, with a standard library built for it.
+pub fn cargo_for_sgx(root: &Path, subcommand: &str, options: &Options) -> Result<Command> {
+    let dir = root.join("target/enclave/toolchain");
+    fs::create_dir_all(&dir)?;
+
+    // Cargo hashes a crate's path into its symbols, and makes it relative only within the workspace.
+    let (library, link) = (tools::rust_library()?, dir.join("library"));
+    if fs::read_link(&link).ok().as_ref() != Some(&library) {
+        let _ = fs::remove_file(&link);
+        symlink(library, &link)?;
+    }
+    fs::write(dir.join("libunwind.a"), NO_UNWINDER)?;
+
+    let unhardened = ",-lvi-cfi,-lvi-load-hardening";
+    let unhardened = if options.insecure_no_lvi_hardening { unhardened } else { "" };
+    let mut flags = vec![
+        format!("-Ctarget-feature={FEATURES}{unhardened}"),
+        format!("-Lnative={}", dir.display()),
+    ];
+    // Panics name their files. Those in the workspace are already relative.
+    for registry in registries()? {
+        flags.push(format!("--remap-path-prefix={}=registry", registry.display()));
+    }
+
+    let mut cargo = cargo_in(root, subcommand);
+    cargo.args(["--package=sealkv-enclave", "--profile=enclave", "--target", TARGET]);
+    cargo.args(["-Zbuild-std=std,panic_abort", "-Zbuild-std-features="]);
+    cargo.env("RUSTC_BOOTSTRAP", "1").env("__CARGO_TESTS_ONLY_SRC_ROOT", link);
+    cargo.env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f")).env("CARGO_INCREMENTAL", "0");
+    Ok(cargo)
+}
+
+fn build_in(root: &Path, options: &Options) -> Result<PathBuf> {
+    let elf2sgxs = tools::elf2sgxs()?;
+    say("building the enclave, and Rust's standard library for it");
+    cargo_for_sgx(root, "build", options)?.run()?;
+
+    let image = root.join("target/enclave/sealkv.sgxs");
+    let unchecked = image.with_extension("unchecked");
+    let heap_size = options.heap_size.unwrap_or(DEFAULT_HEAP_SIZE);
+    Command::new(elf2sgxs)
+        .arg(root.join("target").join(TARGET).join("enclave/sealkv-enclave"))
+        .args(["--heap-size", &heap_size.to_string(), "--stack-size", &STACK_SIZE.to_string()])
+        .args(["--threads", &options.threads.to_string(), "--output"])
+        .arg(&unchecked)
+        .run()?;
+
+    let instructions = scan::check(&fs::read(&unchecked)?, !options.insecure_no_lvi_hardening)?;
+    fs::rename(unchecked, &image)?;
+    say(format!(
+        "made {}: {} MiB of heap, {} threads, {instructions} instructions, all legal in an enclave",
+        image.display(),
+        heap_size >> 20,
+        options.threads,
+    ));
+    Ok(image)
+}
+
+/// The folders into which cargo unpacks crates.
+fn registries() -> Result<Vec<PathBuf>> {
+    let home = env::var_os("CARGO_HOME").map(PathBuf::from);
+    let home = home.or_else(|| Some(env::home_dir()?.join(".cargo"))).context("no cargo home")?;
+    let entries = fs::read_dir(home.join("registry/src")).into_iter().flatten();
+    let mut paths = entries.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>>>()?;
+    paths.sort();
+    Ok(paths)
+}
+
+fn copy_sources(from: &Path, to: &Path) -> Result<()> {
+    fs::create_dir_all(to)?;
+    for entry in fs::read_dir(from)? {
+        let entry = entry?;
+        let (name, kind) = (entry.file_name(), entry.file_type()?);
+        if name == "target" || name.as_encoded_bytes().starts_with(b".") {
+            continue;
+        }
+        if kind.is_dir() {
+            copy_sources(&entry.path(), &to.join(name))?;
+        } else if kind.is_file() {
+            fs::copy(entry.path(), to.join(name))?;
+        }
+    }
+    Ok(())
+}
+
+/// As in a policy, MB and GB are powers of two.
+fn parse_heap_size(text: &str) -> Result<u64, String> {
+    let (number, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(0));
+    let shift = match unit.trim().to_ascii_lowercase().as_str() {
+        "m" | "mb" | "mib" => Some(20),
+        "g" | "gb" | "gib" => Some(30),
+        _ => None,
+    };
+    (number.parse::<u32>().ok().zip(shift))
+        .map(|(number, shift)| u64::from(number) << shift)
+        .filter(|size| (64 << 20..=64 << 30).contains(size))
+        .ok_or_else(|| "give a whole number of MiB or GiB, from 64MiB to 64GiB".into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn heap_sizes_need_a_unit_and_a_sane_value() {
+        assert_eq!(parse_heap_size("256MiB"), Ok(256 << 20));
+        assert_eq!(parse_heap_size("2 gb"), Ok(2 << 30));
+        for bad in ["", "512", "MiB", "1.5GiB", "-1GiB", "1MiB", "65GiB", "99999999999G"] {
+            assert!(parse_heap_size(bad).is_err(), "{bad}");
+        }
+    }
+}

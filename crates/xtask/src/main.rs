@@ -1,0 +1,119 @@
+//! `cargo xtask`: builds, runs, tests and measures sealkv.
+//!
+//! Each task installs what it lacks on a Debian machine with Rust, and says what it is doing. Tools
+//! that are not Debian packages or Rust components are kept under `target/tools`.
+
+mod image;
+mod scan;
+mod shell;
+mod tools;
+
+use std::ffi::OsString;
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::{Command, ExitCode};
+
+use anyhow::{Context, Result};
+use clap::Parser;
+
+use shell::{Run, cargo, say, target};
+
+/// Turns on the code for SGX hardware, which needs `protoc`.
+const HARDWARE: &str = "--features=sealkv-runner/hardware";
+
+/// Builds, runs, tests and measures sealkv.
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Build target/release/sealkv and target/enclave/sealkv.sgxs
+    Build {
+        #[command(flatten)]
+        options: image::Options,
+        /// Build only the image
+        #[arg(long)]
+        image_only: bool,
+    },
+    /// Build, then start `sealkv dev` on the image
+    Run {
+        /// Arguments for `sealkv dev`
+        #[arg(allow_hyphen_values = true)]
+        arguments: Vec<OsString>,
+    },
+    /// Run every test, with servers on the image
+    Test {
+        /// Arguments for `cargo test`
+        #[arg(allow_hyphen_values = true)]
+        arguments: Vec<OsString>,
+    },
+    /// Run clippy on the code that `cargo clippy` leaves out: the enclave's and the hardware's
+    Lint,
+    /// Check that a build in another folder gives the same image
+    Reproduce(image::Options),
+}
+
+fn main() -> ExitCode {
+    let outcome = match Task::parse() {
+        Task::Build { options, image_only: true } => image::build(&options).map(drop),
+        Task::Build { options, image_only: false } => build(&options).map(drop),
+        Task::Run { arguments } => run(&arguments),
+        Task::Test { arguments } => test(&arguments),
+        Task::Lint => lint(),
+        Task::Reproduce(options) => image::reproduce(&options),
+    };
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+/// What `cargo xtask build` leaves.
+struct Built {
+    program: PathBuf,
+    image: PathBuf,
+}
+
+fn build(options: &image::Options) -> Result<Built> {
+    let image = image::build(options)?;
+    tools::protoc()?;
+    say("building target/release/sealkv");
+    cargo("build").args(["--release", "--package=sealkv", HARDWARE]).run()?;
+    Ok(Built { program: target().join("release/sealkv"), image })
+}
+
+fn run(arguments: &[OsString]) -> Result<()> {
+    let Built { program, image } = build(&image::Options::default())?;
+    say("starting `sealkv dev`");
+    let mut dev = Command::new(program);
+    dev.arg("dev").args(arguments);
+    let chosen = |argument: &OsString| {
+        argument.to_str().is_some_and(|it| it.starts_with("--image") || it.ends_with("native"))
+    };
+    if !arguments.iter().any(chosen) {
+        dev.arg("--image").arg(image);
+    }
+    Err(dev.exec()).context("cannot start sealkv")
+}
+
+fn test(arguments: &[OsString]) -> Result<()> {
+    tools::protoc()?;
+    tools::debian("redis-cli", "redis-tools")?;
+    tools::debian("openssl", "openssl")?;
+    let valkey = tools::valkey()?;
+    let image = image::build(&image::Options::default())?;
+    say("running the tests, with servers on the image");
+    let mut test = cargo("test");
+    test.args(["--workspace", HARDWARE]).args(arguments);
+    test.env("SEALKV_TEST_IMAGE", image).env("SEALKV_TEST_VALKEY", valkey).run()
+}
+
+fn lint() -> Result<()> {
+    const DENY: [&str; 2] = ["--", "-Dwarnings"];
+    tools::protoc()?;
+    say("linting the code for SGX hardware");
+    cargo("clippy").args(["--workspace", "--all-targets", HARDWARE]).args(DENY).run()?;
+    say("linting the code for the SGX target");
+    image::cargo_for_sgx(shell::root(), "clippy", &image::Options::default())?.args(DENY).run()
+}

@@ -1,0 +1,80 @@
+//! Runs other programs.
+
+use std::env;
+use std::fmt::Display;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, ensure};
+
+/// The workspace's folder.
+pub fn root() -> &'static Path {
+    let package = Path::new(env!("CARGO_MANIFEST_DIR"));
+    package.ancestors().nth(2).expect("this package lies two folders down")
+}
+
+/// Where tasks leave what they make, whatever cargo's own settings say.
+pub fn target() -> PathBuf {
+    root().join("target")
+}
+
+/// Tells the user what a task is doing.
+pub fn say(what: impl Display) {
+    eprintln!("xtask: {what}");
+}
+
+/// A cargo command in the workspace.
+pub fn cargo(subcommand: &str) -> Command {
+    cargo_in(root(), subcommand)
+}
+
+/// A cargo command in a copy of the workspace.
+pub fn cargo_in(root: &Path, subcommand: &str) -> Command {
+    let mut cargo = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
+    cargo.current_dir(root).env("CARGO_TARGET_DIR", root.join("target"));
+    // `cargo run` set these for this package. Build scripts that watch them would run again.
+    for (name, _) in env::vars_os() {
+        let ours =
+            |name: &str| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_");
+        if name.to_str().is_some_and(ours) {
+            cargo.env_remove(name);
+        }
+    }
+    cargo.args([subcommand, "--locked"]);
+    cargo
+}
+
+/// Whether `program` is on the `PATH`.
+pub fn exists(program: &str) -> bool {
+    let path = env::var_os("PATH").unwrap_or_default();
+    env::split_paths(&path).any(|dir| dir.join(program).is_file())
+}
+
+/// Runs a command to its end, and fails if it does.
+pub trait Run {
+    fn run(&mut self) -> Result<()>;
+
+    /// Returns what it printed, trimmed.
+    fn read(&mut self) -> Result<String>;
+}
+
+impl Run for Command {
+    fn run(&mut self) -> Result<()> {
+        let status = self.status().with_context(|| format!("cannot run {}", name(self)))?;
+        ensure!(status.success(), "{} failed ({status})", name(self));
+        Ok(())
+    }
+
+    fn read(&mut self) -> Result<String> {
+        let output = self.stderr(Stdio::inherit()).output();
+        let output = output.with_context(|| format!("cannot run {}", name(self)))?;
+        ensure!(output.status.success(), "{} failed ({})", name(self), output.status);
+        Ok(String::from_utf8_lossy(&output.stdout).trim().into())
+    }
+}
+
+fn name(command: &Command) -> String {
+    let program = Path::new(command.get_program()).file_name().unwrap_or_default();
+    let words = [program].into_iter().chain(command.get_args()).map(|it| it.to_string_lossy());
+    format!("`{}`", words.collect::<Vec<_>>().join(" "))
+}
