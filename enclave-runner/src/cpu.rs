@@ -1,6 +1,7 @@
 //! What the trusted code needs of the CPU.
 
 use crate::StartError;
+use crate::error::{Lack, lack};
 
 macro_rules! missing {
     ($($feature:tt),*) => {
@@ -16,6 +17,10 @@ macro_rules! missing {
 /// An enclave cannot ask the CPU what it has, so the image assumes these. Call this before any
 /// cryptography, which would otherwise panic or fault.
 pub fn check_cpu() -> Result<(), StartError> {
+    Ok(check()?)
+}
+
+pub fn check() -> Result<(), Lack> {
     let missing: Vec<_> = missing!(
         "aes",
         "pclmulqdq",
@@ -29,5 +34,11 @@ pub fn check_cpu() -> Result<(), StartError> {
         "rdrand",
         "rdseed"
     );
-    if missing.is_empty() { Ok(()) } else { Err(StartError::Cpu { missing }) }
+    if missing.is_empty() {
+        return Ok(());
+    }
+    Err(lack(
+        format!("this CPU lacks {}", missing.join(", ")),
+        "use an Intel Broadwell, an AMD Zen or later, and give a virtual machine the host's CPU model",
+    ))
 }

@@ -11,11 +11,8 @@ use sealkv_server::MAX_WORKERS;
 #[non_exhaustive]
 #[allow(missing_docs, reason = "the messages say it")]
 pub enum StartError {
-    #[error(
-        "this CPU lacks {}: use an x86-64 CPU from 2015 or later, and in a virtual machine pass \
-         the host's CPU model through", .missing.join(", ")
-    )]
-    Cpu { missing: Vec<&'static str> },
+    #[error(transparent)]
+    Machine(#[from] Lack),
 
     #[error("cannot run {asked} workers: choose from 1 to {MAX_WORKERS}")]
     Workers { asked: usize },
@@ -41,14 +38,25 @@ pub enum StartError {
     #[error("another server keeps its memory in {path:?}: stop it, or name another folder")]
     MemoryDirInUse { path: PathBuf },
 
-    #[error("{cause}: {fix}")]
-    Hardware { cause: String, fix: &'static str },
-
     #[error("cannot {action}: {cause}: check this process's limits with `ulimit -a`")]
     System { action: &'static str, cause: io::Error },
 
     #[error("{0}")]
     Enclave(String),
+}
+
+/// Something that this machine does not offer.
+#[derive(Debug, thiserror::Error)]
+#[error("{cause}: {fix}")]
+pub struct Lack {
+    /// What is wrong.
+    pub cause: String,
+    /// What to do about it.
+    pub fix: &'static str,
+}
+
+pub(crate) fn lack(cause: impl Into<String>, fix: &'static str) -> Lack {
+    Lack { cause: cause.into(), fix }
 }
 
 impl StartError {

@@ -27,7 +27,7 @@ use sealkv_boundary::exchange::Notice;
 use sealkv_server::MAX_WORKERS;
 
 pub use cpu::check_cpu;
-pub use error::StartError;
+pub use error::{Lack, StartError};
 pub use image::{measure, signature_path};
 
 use image::Image;

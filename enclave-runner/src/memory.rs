@@ -125,6 +125,9 @@ fn claim(dir: &Path) -> Result<File, StartError> {
         TryLockError::Error(cause) => failed(cause),
     })?;
     file.set_len(0).map_err(failed)?;
+    // SAFETY: this installs no handler. A limit on file size now refuses a chunk, as a full disk
+    // does, where it would have killed the process.
+    unsafe { libc::signal(libc::SIGXFSZ, libc::SIG_IGN) };
     Ok(file)
 }
 

@@ -11,6 +11,9 @@ use anyhow::{Context, Result, ensure};
 use crate::shell::{Run, cargo_in, root, say, target};
 use crate::{scan, tools};
 
+/// Where the image is left, under `target`.
+pub const PATH: &str = "enclave/sealkv.sgxs";
+
 const TARGET: &str = "x86_64-fortanix-unknown-sgx";
 /// An enclave may not run CPUID, so what it uses is fixed here. The runner checks for the same.
 const FEATURES: &str = "+aes,+pclmulqdq,+ssse3,+sse4.2,+avx,+avx2,+adx,+bmi1,+bmi2";
@@ -116,7 +119,7 @@ fn build_in(root: &Path, options: &Options) -> Result<PathBuf> {
     say("building the enclave, and Rust's standard library for it");
     cargo_for_sgx(root, "build", options)?.run()?;
 
-    let image = root.join("target/enclave/sealkv.sgxs");
+    let image = root.join("target").join(PATH);
     let unchecked = image.with_extension("unchecked");
     let heap_size = options.heap_size.unwrap_or(DEFAULT_HEAP_SIZE);
     Command::new(elf2sgxs)
@@ -174,8 +177,8 @@ fn parse_heap_size(text: &str) -> Result<u64, String> {
     };
     (number.parse::<u32>().ok().zip(shift))
         .map(|(number, shift)| u64::from(number) << shift)
-        .filter(|size| (64 << 20..=64 << 30).contains(size))
-        .ok_or_else(|| "give a whole number of MiB or GiB, from 64MiB to 64GiB".into())
+        .filter(|size| (128 << 20..=64 << 30).contains(size))
+        .ok_or_else(|| "give a whole number of MiB or GiB, from 128MiB to 64GiB".into())
 }
 
 #[cfg(test)]

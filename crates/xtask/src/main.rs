@@ -3,6 +3,7 @@
 //! Each task installs what it lacks on a Debian machine with Rust, and says what it is doing. Tools
 //! that are not Debian packages or Rust components are kept under `target/tools`.
 
+mod bench;
 mod image;
 mod scan;
 mod shell;
@@ -13,7 +14,7 @@ use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Command, ExitCode};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use clap::Parser;
 
 use shell::{Run, cargo, say, target};
@@ -45,6 +46,8 @@ enum Task {
         #[arg(allow_hyphen_values = true)]
         arguments: Vec<OsString>,
     },
+    /// Measure speed and memory beside Valkey, and run the criterion benchmarks
+    Bench(bench::Options),
     /// Run clippy on the code that `cargo clippy` leaves out: the enclave's and the hardware's
     Lint,
     /// Check that a build in another folder gives the same image
@@ -57,6 +60,7 @@ fn main() -> ExitCode {
         Task::Build { options, image_only: false } => build(&options).map(drop),
         Task::Run { arguments } => run(&arguments),
         Task::Test { arguments } => test(&arguments),
+        Task::Bench(options) => bench::run(&options),
         Task::Lint => lint(),
         Task::Reproduce(options) => image::reproduce(&options),
     };
@@ -75,12 +79,20 @@ struct Built {
     image: PathBuf,
 }
 
+impl Built {
+    fn last() -> Result<Self> {
+        let (program, image) = (target().join("release/sealkv"), target().join(image::PATH));
+        ensure!(program.exists() && image.exists(), "nothing is built: run `cargo xtask build`");
+        Ok(Self { program, image })
+    }
+}
+
 fn build(options: &image::Options) -> Result<Built> {
-    let image = image::build(options)?;
+    image::build(options)?;
     tools::protoc()?;
     say("building target/release/sealkv");
     cargo("build").args(["--release", "--package=sealkv", HARDWARE]).run()?;
-    Ok(Built { program: target().join("release/sealkv"), image })
+    Built::last()
 }
 
 fn run(arguments: &[OsString]) -> Result<()> {

@@ -7,9 +7,10 @@ use sgxs::loader::{Load, Tcs};
 use sgxs_loaders::isgx::{Device, DriverFamily};
 
 use super::aesm::Quoter;
-use super::{XFRM, lack, probe};
+use super::{XFRM, probe};
 use crate::StartError;
 use crate::enclave::{Loaded, Platform};
+use crate::error::lack;
 use crate::image::Image;
 
 pub fn load(image: &Image, signature: &Path, aesm: Option<&Path>) -> Result<Loaded, StartError> {
@@ -50,6 +51,6 @@ impl Platform for Quoter {
     }
 
     fn quote(&self, report: &[u8]) -> Result<Vec<u8>, StartError> {
-        self.ecdsa_quote(report)
+        Ok(self.ecdsa_quote(report)?)
     }
 }

@@ -11,7 +11,7 @@ mod probe;
 
 use std::path::Path;
 
-use crate::{StartError, check_cpu};
+use crate::Lack;
 #[cfg(feature = "hardware")]
 pub(crate) use loader::load;
 
@@ -24,13 +24,13 @@ pub struct Check {
     /// What is needed.
     pub name: &'static str,
     /// What was found, or why it will not do and how to fix that.
-    pub outcome: Result<String, StartError>,
+    pub outcome: Result<String, Lack>,
 }
 
 /// Checks all that [`Mode::Sgx`](crate::Mode::Sgx) needs of this machine, short of loading an image.
 pub fn diagnose(aesm_socket: Option<&Path>) -> Vec<Check> {
     let checks = [
-        ("CPU features", check_cpu().map(|()| "AES-NI, AVX2, ADX, BMI2 and RDRAND".into())),
+        ("CPU features", crate::cpu::check().map(|()| "AES-NI, AVX2, ADX, BMI2 and RDRAND".into())),
         ("SGX", probe::sgx(probe::cpuid)),
         ("launch control", probe::launch_control(probe::cpuid)),
         ("device", probe::device(probe::DEVICES).map(|path| path.into())),
@@ -41,12 +41,12 @@ pub fn diagnose(aesm_socket: Option<&Path>) -> Vec<Check> {
 }
 
 #[cfg(feature = "hardware")]
-fn quoting(socket: Option<&Path>) -> Result<String, StartError> {
+fn quoting(socket: Option<&Path>) -> Result<String, Lack> {
     aesm::Quoter::connect(socket).map(|_| "AESM has an ECDSA attestation key".into())
 }
 
 #[cfg(not(feature = "hardware"))]
-fn quoting(_: Option<&Path>) -> Result<String, StartError> {
+fn quoting(_: Option<&Path>) -> Result<String, Lack> {
     Err(not_built())
 }
 
@@ -55,18 +55,14 @@ pub(crate) fn load(
     _: &crate::image::Image,
     _: &Path,
     _: Option<&Path>,
-) -> Result<crate::enclave::Loaded, StartError> {
-    Err(not_built())
+) -> Result<crate::enclave::Loaded, crate::StartError> {
+    Err(not_built().into())
 }
 
 #[cfg(not(feature = "hardware"))]
-fn not_built() -> StartError {
-    lack(
+fn not_built() -> Lack {
+    crate::error::lack(
         "this program was built without support for SGX hardware",
         "build it with `cargo xtask build`, or install protoc and pass `--features hardware` to cargo",
     )
-}
-
-fn lack(cause: impl Into<String>, fix: &'static str) -> StartError {
-    StartError::Hardware { cause: cause.into(), fix }
 }

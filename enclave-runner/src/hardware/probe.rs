@@ -6,9 +6,8 @@ use std::fs::File;
 use std::io::ErrorKind;
 use std::ptr::NonNull;
 
-use super::lack;
-use crate::StartError;
 use crate::enclave::entry::Enter;
+use crate::error::{Lack, lack};
 
 /// The in-kernel driver's names. The older `/dev/isgx` comes with no vDSO entry and no DCAP.
 pub const DEVICES: &[&str] = &["/dev/sgx_enclave", "/dev/sgx/enclave"];
@@ -26,7 +25,7 @@ pub fn cpuid(leaf: u32, subleaf: u32) -> CpuidResult {
 }
 
 /// Checks that SGX is there and turned on, and says how much enclave memory there is.
-pub fn sgx(cpuid: impl Fn(u32, u32) -> CpuidResult) -> Result<String, StartError> {
+pub fn sgx(cpuid: impl Fn(u32, u32) -> CpuidResult) -> Result<String, Lack> {
     if cpuid(FEATURE_LEAF, 0).ebx & 1 << 2 == 0 {
         return Err(lack(
             "this CPU has no SGX",
@@ -42,7 +41,7 @@ pub fn sgx(cpuid: impl Fn(u32, u32) -> CpuidResult) -> Result<String, StartError
     Ok(format!("{} MiB of enclave memory", bytes >> 20))
 }
 
-pub fn launch_control(cpuid: impl Fn(u32, u32) -> CpuidResult) -> Result<String, StartError> {
+pub fn launch_control(cpuid: impl Fn(u32, u32) -> CpuidResult) -> Result<String, Lack> {
     if cpuid(FEATURE_LEAF, 0).ecx & 1 << 30 == 0 {
         return Err(lack(
             "this CPU has no flexible launch control, which Linux and DCAP need",
@@ -53,7 +52,7 @@ pub fn launch_control(cpuid: impl Fn(u32, u32) -> CpuidResult) -> Result<String,
 }
 
 /// The first of `paths` that exists, if this user may open it.
-pub fn device<'a>(paths: &[&'a str]) -> Result<&'a str, StartError> {
+pub fn device<'a>(paths: &[&'a str]) -> Result<&'a str, Lack> {
     for &path in paths {
         match File::options().read(true).write(true).open(path) {
             Ok(_) => return Ok(path),
@@ -75,7 +74,7 @@ pub fn device<'a>(paths: &[&'a str]) -> Result<&'a str, StartError> {
 }
 
 /// The kernel's function for entering an enclave.
-pub fn vdso_enter() -> Result<Enter, StartError> {
+pub fn vdso_enter() -> Result<Enter, Lack> {
     let symbol = vdso_symbol(c"__vdso_sgx_enter_enclave").ok_or_else(|| {
         lack("this kernel cannot enter enclaves", "run Linux 5.11 or later, with CONFIG_X86_SGX")
     })?;

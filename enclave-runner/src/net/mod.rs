@@ -26,7 +26,7 @@ use listener::{Accepted, Listener, Seat};
 use outbox::Backlog;
 
 /// The longest between two turns. The enclave keeps its time, and expires keys, by them.
-const TICK: Duration = Duration::from_millis(80);
+const TICK: Duration = Duration::from_millis(50);
 /// The most that is read from one connection in a turn, so that each gets its share.
 const READ_LEN: usize = 64 << 10;
 /// A turn takes no more connections once it has this many bytes, or this many reads. That is enough

@@ -11,8 +11,7 @@ use aesm_client::{AesmClient, Error};
 use sealkv_boundary::abi::MAX_QUOTE_LEN;
 use sgx_isa::{Report, Targetinfo};
 
-use super::lack;
-use crate::StartError;
+use crate::error::{Lack, lack};
 
 const USUAL_SOCKET: &str = "/var/run/aesmd/aesm.socket";
 /// Where `algorithm_id` lies in an `sgx_att_key_id_ext_t`, and `SGX_QL_ALG_ECDSA_P256`.
@@ -31,7 +30,7 @@ pub struct Quoter {
 
 impl Quoter {
     /// Has AESM ready its ECDSA key.
-    pub fn connect(socket: Option<&Path>) -> Result<Self, StartError> {
+    pub fn connect(socket: Option<&Path>) -> Result<Self, Lack> {
         let socket = socket.unwrap_or(Path::new(USUAL_SOCKET)).to_owned();
         let client = AesmClient::with_path(&socket);
         let failed = |error| explain(&socket, error);
@@ -46,12 +45,10 @@ impl Quoter {
         Ok(Self { socket, key_id, target_info })
     }
 
-    pub fn ecdsa_quote(&self, report: &[u8]) -> Result<Vec<u8>, StartError> {
+    pub fn ecdsa_quote(&self, report: &[u8]) -> Result<Vec<u8>, Lack> {
         let failed = |error| explain(&self.socket, error);
         if report.len() != Report::UNPADDED_SIZE {
-            return Err(StartError::Enclave(
-                "the enclave asked to quote a malformed report".into(),
-            ));
+            return Err(lack("the image made a malformed report", "rebuild it"));
         }
         let client = AesmClient::with_path(&self.socket);
         // The nonce only ties the quoting enclave's own report to the quote. Verifiers check the
@@ -67,7 +64,7 @@ impl Quoter {
     }
 }
 
-fn explain(socket: &Path, error: Error) -> StartError {
+fn explain(socket: &Path, error: Error) -> Lack {
     match error {
         Error::AesmCommunication(cause) => lack(
             format!("cannot reach AESM at {socket:?}: {cause}"),

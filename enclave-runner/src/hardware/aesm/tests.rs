@@ -90,7 +90,7 @@ fn key_id(algorithm: u8) -> Vec<u8> {
 }
 
 impl StandIn {
-    fn connect(self) -> (TempDir, Result<Quoter, StartError>) {
+    fn connect(self) -> (TempDir, Result<Quoter, Lack>) {
         let dir = tempfile::tempdir().unwrap();
         let socket = dir.path().join("aesm.socket");
         let listener = UnixListener::bind(&socket).unwrap();

@@ -1,0 +1,67 @@
+//! Measures the image beside Valkey, in one run, so that results are ratios and not machine speeds.
+
+mod memory;
+mod speed;
+mod subject;
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+
+use crate::shell::{Run, cargo, say};
+use crate::{Built, image, tools};
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// The parts to run [default: all]
+    parts: Vec<Part>,
+    /// How many keys to load [default: 1,000,000 for speed, 10,000,000 for memory]
+    #[arg(long, value_parser = clap::value_parser!(u64).range(1..1_000_000_000_000))]
+    keys: Option<u64>,
+    #[command(flatten)]
+    load: speed::Load,
+    /// Measure what the last `cargo xtask build` left
+    #[arg(long)]
+    no_build: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum Part {
+    /// GET and SET over TLS, with valkey-benchmark
+    Speed,
+    /// Resident memory, once every key is loaded and read back
+    Memory,
+    /// The cache and the index alone
+    Criterion,
+}
+
+/// The programs that are compared.
+struct Programs {
+    sealkv: Built,
+    valkey: PathBuf,
+}
+
+pub fn run(options: &Options) -> Result<()> {
+    let wants = |part| options.parts.is_empty() || options.parts.contains(&part);
+    if wants(Part::Speed) || wants(Part::Memory) {
+        tools::debian("openssl", "openssl")?;
+        let sealkv = if options.no_build {
+            Built::last()?
+        } else {
+            crate::build(&image::Options::default())?
+        };
+        let programs = Programs { sealkv, valkey: tools::valkey()? };
+        println!("sealkv runs its image in simulation: SGX hardware will add costs of its own.");
+        if wants(Part::Speed) {
+            speed::run(&programs, options.keys.unwrap_or(1_000_000), &options.load)?;
+        }
+        if wants(Part::Memory) {
+            memory::run(&programs, options.keys.unwrap_or(10_000_000))?;
+        }
+    }
+    if wants(Part::Criterion) {
+        say("running the criterion benchmarks");
+        cargo("bench").arg("--package=sealkv-benches").run()?;
+    }
+    Ok(())
+}

@@ -1,0 +1,144 @@
+//! A server under measurement, and the data that it is given.
+
+use std::fs;
+use std::net::{Ipv4Addr, TcpListener};
+use std::path::PathBuf;
+use std::process::Command;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use sealkv_testkit::{Client, Process, Server, Tls, Value};
+use tempfile::TempDir;
+
+use super::Programs;
+
+pub const VALUE_LEN: usize = 128;
+/// How many keys are asked for before their replies are checked.
+const BATCH: u64 = 10_000;
+/// `USER_HZ`, the unit of the times in `/proc`.
+const CLOCK_TICK: Duration = Duration::from_millis(10);
+
+/// Serves TLS on loopback until it is dropped.
+pub enum Subject {
+    Sealkv(Server),
+    Valkey { process: Process, port: u16, dir: TempDir },
+}
+
+impl Subject {
+    /// The image with one worker, and these lines added to its policy.
+    pub fn sealkv(programs: &Programs, settings: &[&str]) -> Self {
+        let built = &programs.sealkv;
+        let builder =
+            Server::builder().binary(built.program.clone()).image(Some(built.image.clone()));
+        Self::Sealkv(settings.iter().fold(builder, |builder, line| builder.setting(line)).start())
+    }
+
+    /// Valkey with its defaults, less persistence.
+    pub fn valkey(programs: &Programs) -> Result<Self> {
+        let dir = TempDir::new()?;
+        let certificate = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 \
+             -keyout tls.key -out tls.crt -subj /CN=localhost -addext subjectAltName=DNS:localhost \
+             -addext basicConstraints=critical,CA:FALSE";
+        Process::output(Command::new("openssl").args(certificate.split(' ')).current_dir(&dir));
+
+        let port = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?.port();
+        let flags = format!(
+            "--bind 127.0.0.1 --port 0 --tls-port {port} --tls-cert-file tls.crt --tls-key-file \
+             tls.key --tls-auth-clients no"
+        );
+        let mut server = Command::new(programs.valkey.join("valkey-server"));
+        let process =
+            Process::spawn(server.args(flags.split(' ')).args(["--save", ""]).current_dir(&dir));
+        process.wait_for("Ready to accept connections");
+        Ok(Self::Valkey { process, port, dir })
+    }
+
+    pub fn port(&self) -> u16 {
+        match self {
+            Self::Sealkv(server) => server.port(),
+            Self::Valkey { port, .. } => *port,
+        }
+    }
+
+    /// The certificate that its clients trust.
+    pub fn ca(&self) -> PathBuf {
+        match self {
+            Self::Sealkv(server) => server.ca(),
+            Self::Valkey { dir, .. } => dir.path().join("tls.crt"),
+        }
+    }
+
+    pub fn pid(&self) -> u32 {
+        match self {
+            Self::Sealkv(server) => server.process().id(),
+            Self::Valkey { process, .. } => process.id(),
+        }
+    }
+
+    /// Sets `keys` keys, each to its own value.
+    pub fn load(&self, keys: u64) -> Result<()> {
+        self.for_each_key(keys, |n| vec!["SET".into(), key(n), value(n)], |_| Value::ok())?;
+        self.check_size(keys)
+    }
+
+    /// Gets every key that [`Self::load`] set, and checks its value.
+    pub fn read_back(&self, keys: u64) -> Result<()> {
+        self.for_each_key(keys, |n| vec!["GET".into(), key(n)], |n| Value::bulk(value(n)))
+    }
+
+    pub fn check_size(&self, keys: u64) -> Result<()> {
+        let size = self.client()?.run("DBSIZE");
+        ensure!(size == Value::Integer(keys as i64), "DBSIZE is {size:?}, not {keys}");
+        Ok(())
+    }
+
+    /// The bytes of the whole process that are in memory.
+    pub fn resident(&self) -> Result<u64> {
+        let kib = status_field(&self.pid().to_string(), "VmRSS")?;
+        Ok(kib.trim_end_matches(" kB").parse::<u64>()? << 10)
+    }
+
+    /// The time that all its threads have run, in the kernel too.
+    pub fn cpu_time(&self) -> Result<Duration> {
+        let stat = fs::read_to_string(format!("/proc/{}/stat", self.pid()))?;
+        let (_, fields) = stat.rsplit_once(") ").context("a stat file with no name")?;
+        let ticks = fields.split(' ').skip(11).take(2).map(str::parse::<u32>);
+        Ok(CLOCK_TICK * ticks.sum::<Result<u32, _>>()?)
+    }
+
+    fn client(&self) -> Result<Client> {
+        Ok(Client::tls(self.port(), &Tls::new(&self.ca()))?)
+    }
+
+    fn for_each_key(
+        &self,
+        keys: u64,
+        command: impl Fn(u64) -> Vec<String>,
+        expected: impl Fn(u64) -> Value,
+    ) -> Result<()> {
+        let mut client = self.client()?;
+        for first in (0..keys).step_by(BATCH as usize) {
+            let batch = first..keys.min(first + BATCH);
+            for (n, reply) in batch.clone().zip(client.pipeline(batch.map(&command))) {
+                ensure!(reply == expected(n), "{:?} got {reply:?}", command(n));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// A field of `/proc/PROCESS/status`.
+pub fn status_field(process: &str, name: &str) -> Result<String> {
+    let status = fs::read_to_string(format!("/proc/{process}/status"))?;
+    let field = status.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'));
+    Ok(field.with_context(|| format!("no {name} for process {process}"))?.trim().into())
+}
+
+/// Sixteen bytes, as valkey-benchmark makes them.
+fn key(n: u64) -> String {
+    format!("key:{n:012}")
+}
+
+fn value(n: u64) -> String {
+    format!("{:016x}", n.wrapping_mul(0x9e37_79b9_7f4a_7c15)).repeat(VALUE_LEN / 16)
+}
