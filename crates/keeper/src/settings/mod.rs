@@ -1,6 +1,7 @@
 //! The policy file. `docs/policy.md` is its reference.
 
 mod attestation;
+mod summary;
 mod template;
 #[cfg(test)]
 mod tests;

@@ -1,0 +1,114 @@
+//! `sealkv attest`: anybody's check of a running server.
+
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use clap::builder::PossibleValuesParser;
+use sealkv_attest::verify::{
+    Collateral, Enclaves, Evidence, Platform, Presented, Refusal, Rules, TCB_STATUSES, Verifier,
+};
+use sealkv_keeper::document::units::parse_hex;
+use sealkv_keeper::settings::parse_advisory;
+
+use crate::failure::{Code, Failure};
+use crate::flags;
+
+const EXAMPLE: &str = "\
+Example:
+  sealkv attest kv.example.com:6379 --mrenclave \"$(sealkv measure sealkv.sgxs)\" \\
+    --collateral https://api.trustedservices.intel.com";
+
+/// Check a running server's evidence, and print what it says
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLE)]
+pub struct Args {
+    /// Where the server listens
+    #[arg(value_name = "HOST:PORT", value_parser = flags::address)]
+    address: String,
+    /// The measurement that it must have; may be repeated [default: any]
+    #[arg(long, value_name = "HEX", value_parser = parse_hex::<32>)]
+    mrenclave: Vec<[u8; 32]>,
+    /// The store that it must serve [default: any]
+    #[arg(long, value_name = "HEX", value_parser = parse_hex::<16>)]
+    store: Option<[u8; 16]>,
+    /// The keeper that it must obey, as in the host's config [default: any]
+    #[arg(long, value_name = "HEX", value_parser = parse_hex::<32>)]
+    keeper: Option<[u8; 32]>,
+    /// Where Intel's collateral comes from: a PCCS, Intel's PCS, or a file
+    #[arg(long, value_name = "URL|FILE")]
+    collateral: Option<String>,
+    /// The CA to trust for that address, in place of the public ones
+    #[arg(long, value_name = "FILE", requires = "collateral")]
+    collateral_ca: Option<PathBuf>,
+    /// Accept this TCB status as well as UpToDate; may be repeated
+    #[arg(long, value_name = "STATUS", value_parser = PossibleValuesParser::new(TCB_STATUSES))]
+    allow_status: Vec<String>,
+    /// Accept a platform that this advisory applies to; may be repeated
+    #[arg(long, value_name = "ID", value_parser = parse_advisory)]
+    allow_advisory: Vec<String>,
+    /// Accept simulated evidence, which proves nothing
+    #[arg(long)]
+    allow_simulated: bool,
+    /// Accept a debug enclave, whose memory the host can read
+    #[arg(long)]
+    allow_debug: bool,
+}
+
+pub fn run(args: Args) -> Result<(), Failure> {
+    let verifier = verifier(&args)?;
+    let presented = Presented::dial(&args.address, None).map_err(|error| {
+        Failure::other(format!("cannot get evidence from {}: {error}", args.address))
+    })?;
+    let channel = presented.verify(&verifier, SystemTime::now()).map_err(|refusal| {
+        let hint = match refusal {
+            Refusal::Simulated => "; --allow-simulated accepts it",
+            Refusal::NoCollateral => " with --collateral",
+            _ => "",
+        };
+        Failure::new(Code::Refused, format!("refused {}: {refusal}{hint}", args.address))
+    })?;
+
+    if channel.evidence().quote().platform == Platform::Simulated {
+        tracing::warn!("anybody can forge simulated evidence, so this proves nothing");
+    } else if args.mrenclave.is_empty() {
+        tracing::warn!("with no --mrenclave, this does not say that the enclave runs sealkv");
+    }
+    crate::print(&describe(channel.evidence()))
+}
+
+fn verifier(args: &Args) -> Result<Verifier, Failure> {
+    let mut collateral = args.collateral.as_ref().map(|place| Collateral::at(place, Path::new("")));
+    match &mut collateral {
+        Some(Collateral::Service { ca, .. }) => ca.clone_from(&args.collateral_ca),
+        _ if args.collateral_ca.is_some() => {
+            return Err(Failure::usage("--collateral-ca is only for collateral from an address"));
+        }
+        _ => {}
+    }
+    let rules = Rules {
+        enclaves: match &args.mrenclave[..] {
+            [] => Enclaves::InsecureAny,
+            listed => Enclaves::Listed { mrenclaves: listed.into(), signers: Vec::new() },
+        },
+        tcb_statuses: [Rules::default().tcb_statuses, args.allow_status.clone()].concat(),
+        advisories: args.allow_advisory.clone(),
+        insecure_allow_simulated: args.allow_simulated,
+        insecure_allow_debug: args.allow_debug,
+    };
+    Ok(Verifier { store: args.store, keeper: args.keeper, rules, collateral })
+}
+
+fn describe(evidence: &Evidence) -> String {
+    let (report, identity) = (&evidence.quote().report, evidence.identity());
+    let lines = [
+        ("mrenclave", hex::encode(report.mrenclave)),
+        ("mrsigner", hex::encode(report.mrsigner)),
+        ("product", report.product_id.to_string()),
+        ("svn", report.svn.to_string()),
+        ("debug", report.debug.to_string()),
+        ("platform", evidence.quote().platform.to_string()),
+        ("store", hex::encode(identity.store)),
+        ("keeper", hex::encode(identity.keeper)),
+    ];
+    lines.map(|(name, value)| format!("{name}: {value}")).join("\n")
+}

@@ -1,0 +1,139 @@
+//! `sealkv dev`: a server and its keeper in one process.
+
+use std::fs;
+use std::net::Ipv4Addr;
+use std::path::{Path, PathBuf};
+
+use sealkv_boundary::abi::Launch;
+use sealkv_keeper::settings::Template;
+use sealkv_keeper::{Admits, Keeper, Store};
+use sealkv_runner::{Config, Mode};
+
+use crate::failure::Failure;
+use crate::{flags, service};
+
+/// What native mode reports, having no image to measure.
+const NATIVE_MEASUREMENT: [u8; 32] = [0; 32];
+
+/// Run a server and its keeper on loopback, with no password and no protection
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  sealkv dev --port 6380 --memory-limit 1GB")]
+pub struct Args {
+    /// Where the store's files are kept. The policy is DIR/owner/policy.toml
+    #[arg(long, default_value = ".sealkv")]
+    dir: PathBuf,
+    /// The port on 127.0.0.1. With 0, a free one is picked
+    #[arg(long, default_value_t = 6379)]
+    port: u16,
+    /// Where the trusted code runs [default: sim if there is an image, or else native]
+    #[arg(long)]
+    mode: Option<DevMode>,
+    /// The image [default: sealkv.sgxs beside this program, or from `cargo xtask build`]
+    #[arg(long, value_name = "FILE")]
+    image: Option<PathBuf>,
+    /// Worker threads [default: one for each core, up to 4]
+    #[arg(long, value_name = "N", value_parser = flags::workers())]
+    workers: Option<u16>,
+    /// What a write survives
+    #[arg(long, default_value = "none")]
+    durability: Durability,
+    /// Back untrusted memory with files in this folder
+    #[arg(long, value_name = "DIR")]
+    memory_dir: Option<PathBuf>,
+    /// The most untrusted memory to use for data, such as 512MB [default: no limit]
+    #[arg(long, value_name = "SIZE", value_parser = flags::memory_limit)]
+    memory_limit: Option<u64>,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum DevMode {
+    /// The image, with SGX instructions emulated
+    Sim,
+    /// The trusted code, linked into this program
+    Native,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Durability {
+    /// Nothing is stored
+    None,
+}
+
+pub fn run(args: Args) -> Result<(), Failure> {
+    service::exit_on_signals()?;
+    let Durability::None = args.durability;
+    let (mode, name, measurement) = match choose_image(args.mode, args.image)? {
+        Some(image) => (Mode::Sim { image: image.clone() }, "sim", sealkv_runner::measure(&image)?),
+        None => (Mode::Native, "native", NATIVE_MEASUREMENT),
+    };
+    let store = open_store(&args.dir)?;
+    let ca = write_public_files(&args.dir, &store)?;
+
+    let identity = store.identity();
+    let workers = args.workers.unwrap_or_else(flags::default_workers);
+    let server = sealkv_runner::start(Config {
+        mode,
+        listen: (Ipv4Addr::LOCALHOST, args.port).into(),
+        launch: Launch { store: identity.store, keeper: identity.keeper, workers },
+        memory_dir: args.memory_dir,
+        memory_limit: args.memory_limit,
+    })?;
+    let address = server.address();
+    Keeper::new(store, sealkv_server::is_command, Some(measurement))?.spawn(address.to_string())?;
+
+    Err(service::supervise(&server, || {
+        let _nobody_reads_it = crate::print(&format!(
+            "WARNING: dev mode protects nothing. It uses no SGX hardware, and keeps its keys here.\n\
+             sealkv is ready on {address}, in {name} mode. Connect with:\n  \
+             redis-cli --tls --cacert {} -p {}",
+            flags::quoted(&ca),
+            address.port(),
+        ));
+    }))
+}
+
+/// The image to simulate, or none for native mode.
+fn choose_image(mode: Option<DevMode>, image: Option<PathBuf>) -> Result<Option<PathBuf>, Failure> {
+    match (mode, image) {
+        (Some(DevMode::Native), Some(_)) => {
+            Err(Failure::usage("--mode native runs no image: leave out --image or --mode"))
+        }
+        (Some(DevMode::Native), None) => Ok(None),
+        (_, Some(image)) => Ok(Some(image)),
+        (Some(DevMode::Sim), None) => flags::find_image().map(Some).ok_or_else(flags::no_image),
+        (None, None) => Ok(flags::find_image()),
+    }
+}
+
+fn open_store(dir: &Path) -> Result<Store, Failure> {
+    let folder = dir.join(flags::OWNER);
+    if !folder.exists() {
+        // That of another store, perhaps a real one, must not be replaced by this store's.
+        crate::init::refuse_existing(&dir.join(flags::CA_CERTIFICATE))?;
+        let policy = Template { insecure_open: true, ..Template::default() }.render();
+        return Ok(Store::create(&folder, Admits { simulated: true, debug: false }, &policy)?);
+    }
+    let store = Store::open(&folder)?;
+    if !store.admits().simulated {
+        return Err(Failure::usage(format!(
+            "the store in {} admits no simulated enclave: choose another --dir",
+            dir.display()
+        )));
+    }
+    Ok(store)
+}
+
+/// Writes the clients' certificate and makes the host's folder. Returns the former's full path.
+fn write_public_files(dir: &Path, store: &Store) -> Result<PathBuf, Failure> {
+    let (ca, pem) = (dir.join(flags::CA_CERTIFICATE), store.ca_certificate());
+    let write = || {
+        if !fs::read_to_string(&ca).is_ok_and(|old| old == pem) {
+            fs::write(&ca, &pem)?;
+        }
+        fs::create_dir_all(dir.join("data"))?;
+        std::path::absolute(&ca)
+    };
+    write().map_err(|error| {
+        Failure::usage(format!("cannot write in {}: {error}: choose another --dir", dir.display()))
+    })
+}

@@ -1,0 +1,108 @@
+//! How the command ends when something is wrong: one line, and an exit code.
+
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use clap::CommandFactory;
+use clap::error::ErrorKind;
+use sealkv_keeper::document::FileError;
+use sealkv_keeper::{Interruption, StoreError};
+use sealkv_runner::StartError;
+
+/// The exit codes. Scripts depend on them.
+#[derive(Clone, Copy, Debug)]
+pub enum Code {
+    Other = 1,
+    Usage = 2,
+    Tampered = 3,
+    NoncesSpent = 4,
+    Aborted = 5,
+    Refused = 6,
+}
+
+/// The cause, and where there is one, the fix.
+#[derive(Debug)]
+pub struct Failure {
+    code: Code,
+    message: String,
+}
+
+impl Failure {
+    pub fn new(code: Code, message: impl Display) -> Self {
+        Self { code, message: message.to_string() }
+    }
+
+    pub fn usage(message: impl Display) -> Self {
+        Self::new(Code::Usage, message)
+    }
+
+    pub fn other(message: impl Display) -> Self {
+        Self::new(Code::Other, message)
+    }
+
+    /// Folds clap's paragraphs into a line. If they are the help or the version, prints them and exits.
+    pub fn from_clap(error: clap::Error) -> Self {
+        if !error.use_stderr()
+            || error.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand
+        {
+            error.exit();
+        }
+        let text = error.to_string();
+        let mut parts: Vec<_> = (text.trim_start_matches("error: ").split("\n\n"))
+            .filter(|part| !part.starts_with("Usage:") && !part.starts_with("For more information"))
+            .map(|part| part.split_whitespace().collect::<Vec<_>>().join(" "))
+            .collect();
+        let first = std::env::args_os().nth(1).unwrap_or_default();
+        parts.push(match crate::Command::command().find_subcommand(first) {
+            Some(command) => format!("see `sealkv {} --help`", command.get_name()),
+            None => "see `sealkv --help`".into(),
+        });
+        Self::usage(parts.join("; "))
+    }
+
+    pub fn report(self) -> ExitCode {
+        let line = self.message.replace(char::is_control, " ");
+        let _nowhere_else_to_say_it = writeln!(io::stderr(), "sealkv: {line}");
+        ExitCode::from(self.code as u8)
+    }
+}
+
+impl From<FileError> for Failure {
+    fn from(error: FileError) -> Self {
+        Self::usage(error)
+    }
+}
+
+impl From<StoreError> for Failure {
+    fn from(error: StoreError) -> Self {
+        match error {
+            StoreError::Busy(_) => Self::other(error),
+            _ => Self::usage(error),
+        }
+    }
+}
+
+impl From<StartError> for Failure {
+    fn from(error: StartError) -> Self {
+        use StartError::{Image, MemoryDir, Signature, Threads, Workers};
+        match error {
+            Workers { .. }
+            | Threads { .. }
+            | Image { .. }
+            | Signature { .. }
+            | MemoryDir { .. } => Self::usage(error),
+            _ => Self::other(error),
+        }
+    }
+}
+
+impl From<Interruption> for Failure {
+    fn from(interruption: Interruption) -> Self {
+        match interruption {
+            Interruption::Refused(_) => Self::new(Code::Refused, interruption),
+            Interruption::Rejected(_) => Self::usage(interruption),
+            _ => Self::other(interruption),
+        }
+    }
+}

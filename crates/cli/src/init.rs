@@ -1,0 +1,97 @@
+//! `sealkv init`: a new store, and the config for its host.
+
+use std::path::{Path, PathBuf};
+
+use sealkv_attest::verify::Collateral;
+use sealkv_keeper::document::units::parse_hex;
+use sealkv_keeper::settings::{Template, parse_name};
+use sealkv_keeper::{Admits, Store, StoreError, create_file};
+
+use crate::failure::Failure;
+use crate::{flags, host_config};
+
+const EXAMPLE: &str = "\
+Example:
+  sealkv init --dir store --name kv.example.com --mrenclave \"$(sealkv measure sealkv.sgxs)\" \\
+    --collateral https://api.trustedservices.intel.com";
+
+/// Make a store: its keys and policy for the owner, a config for the host, a CA for clients
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLE)]
+pub struct Args {
+    /// Where to write owner/, host.toml and ca.crt. Nothing is ever overwritten
+    #[arg(long)]
+    dir: PathBuf,
+    /// A DNS name or IP address that clients dial; may be repeated [default: localhost, 127.0.0.1]
+    #[arg(long, value_parser = parse_name)]
+    name: Vec<String>,
+    /// An image to allow, as `sealkv measure` prints it; may be repeated
+    #[arg(long, value_name = "HEX", value_parser = parse_hex::<32>)]
+    mrenclave: Vec<[u8; 32]>,
+    /// Where Intel's collateral comes from: a PCCS, Intel's PCS, or a file
+    #[arg(long, value_name = "URL|FILE")]
+    collateral: Option<String>,
+    /// Admit simulated enclaves. Such a store protects nothing, for ever
+    #[arg(long)]
+    allow_simulated: bool,
+    /// Admit debug enclaves. Such a store protects nothing, for ever
+    #[arg(long)]
+    allow_debug: bool,
+}
+
+pub fn run(args: Args) -> Result<(), Failure> {
+    let [owner, config, ca] =
+        [flags::OWNER, "host.toml", flags::CA_CERTIFICATE].map(|name| args.dir.join(name));
+    [&owner, &config, &ca].into_iter().try_for_each(|path| refuse_existing(path))?;
+
+    let admits = Admits { simulated: args.allow_simulated, debug: args.allow_debug };
+    let template = Template {
+        mrenclaves: args.mrenclave,
+        collateral: args.collateral.map(anchored).transpose()?,
+        names: args.name,
+        insecure_open: false,
+    };
+    let store = Store::create(&owner, admits, &template.render())?;
+    create_file(&config, 0o644, &host_config::render(&store))?;
+    create_file(&ca, 0o644, &store.ca_certificate())?;
+
+    let lacking = [
+        (template.mrenclaves.is_empty(), "the image's measurement, "),
+        (template.collateral.is_none() && !admits.simulated, "a source of collateral, "),
+    ];
+    let lacking: String =
+        lacking.iter().filter(|(lacks, _)| *lacks).map(|(_, what)| *what).collect();
+    if !admits.is_real() {
+        tracing::warn!("this store admits simulated or debug enclaves, so it protects nothing");
+    }
+    crate::print(&format!(
+        "Made store {}.\n  \
+         {}: keys and policy. Keep it secret, and back it up.\n  \
+         {}: for the host. It holds no secret.\n  \
+         {}: for clients.\n\
+         Next, add {lacking}{}users to {}.",
+        hex::encode(store.identity().store),
+        owner.display(),
+        config.display(),
+        ca.display(),
+        if lacking.is_empty() { "" } else { "and " },
+        store.policy_file().display(),
+    ))
+}
+
+pub fn refuse_existing(path: &Path) -> Result<(), StoreError> {
+    match path.symlink_metadata() {
+        Ok(_) => Err(StoreError::Exists(path.into())),
+        Err(_) => Ok(()),
+    }
+}
+
+/// A file's path in a policy starts from the policy's folder, and in a flag from the current one.
+fn anchored(place: String) -> Result<String, Failure> {
+    match Collateral::at(&place, Path::new("")) {
+        Collateral::Service { .. } => Ok(place),
+        Collateral::File(path) => std::path::absolute(path)
+            .map(|path| path.display().to_string())
+            .map_err(|error| Failure::usage(format!("--collateral: {error}"))),
+    }
+}

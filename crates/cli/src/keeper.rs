@@ -1,0 +1,49 @@
+//! `sealkv keeper`: the owner's service.
+
+use std::path::PathBuf;
+
+use sealkv_keeper::document::Document;
+use sealkv_keeper::settings::{Context, Settings};
+use sealkv_keeper::{Keeper, Store};
+use sealkv_server::is_command;
+
+use crate::failure::Failure;
+use crate::{flags, service};
+
+const EXAMPLES: &str = "\
+Examples:
+  sealkv keeper --dir store kv.example.com:6379
+  sealkv keeper --dir store --check store/owner/policy.toml";
+
+/// Run the owner's service, which attests the enclave and gives it keys, policy and time
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// The store's folder, from `sealkv init`
+    #[arg(long)]
+    dir: PathBuf,
+    /// Where `sealkv serve` listens
+    #[arg(value_name = "HOST:PORT", value_parser = flags::address, required_unless_present = "check")]
+    address: Option<String>,
+    /// Check a policy for this store, print what it comes to, and exit
+    #[arg(long, value_name = "FILE", conflicts_with = "address")]
+    check: Option<PathBuf>,
+}
+
+pub fn run(args: Args) -> Result<(), Failure> {
+    let store = Store::open(&args.dir.join(flags::OWNER))?;
+    let Some(address) = args.address else {
+        let file = args.check.expect("clap requires one of the two");
+        let context = Context { admits: store.admits(), is_command, default_mrenclave: None };
+        return crate::print(&Settings::parse(&Document::read(&file)?, &context)?.to_string());
+    };
+
+    service::exit_on_signals()?;
+    let (id, is_real) = (hex::encode(store.identity().store), store.admits().is_real());
+    let keeper = Keeper::new(store, is_command, None)?;
+    if !is_real {
+        tracing::warn!("this store admits simulated or debug enclaves, so it protects nothing");
+    }
+    tracing::info!("keeping store {id} at {address}");
+    keeper.run(&address)
+}

@@ -1,0 +1,75 @@
+//! The `sealkv` command. Each subcommand has a module, with its flags and its `run`.
+#![forbid(unsafe_code)]
+
+mod attest;
+mod credentials;
+mod dev;
+mod failure;
+mod flags;
+mod host_config;
+mod init;
+mod keeper;
+mod serve;
+mod service;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use failure::Failure;
+
+const AFTER_HELP: &str = "\
+Example:
+  sealkv dev
+
+Exit codes:
+  0 clean                 3 untrusted memory was tampered with   6 attestation refused
+  1 any other failure     4 the enclave's nonces are spent
+  2 bad usage or config   5 the enclave aborted";
+
+/// A Redis-protocol store for a machine that you do not trust
+#[derive(Parser)]
+#[command(name = "sealkv", version, after_help = AFTER_HELP)]
+enum Command {
+    Dev(dev::Args),
+    Init(init::Args),
+    Serve(serve::Args),
+    Keeper(keeper::Args),
+    Attest(attest::Args),
+    Password(credentials::PasswordArgs),
+    ClientCert(credentials::CertificateArgs),
+}
+
+fn main() -> ExitCode {
+    let command = Command::try_parse().map_err(Failure::from_clap);
+    match command.and_then(run) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(failure) => failure.report(),
+    }
+}
+
+fn run(command: Command) -> Result<(), Failure> {
+    sealkv_runner::check_cpu()?;
+    // A log that cannot be written must not stop a server.
+    tracing_subscriber::fmt()
+        .with_writer(io::stderr)
+        .with_target(false)
+        .log_internal_errors(false)
+        .init();
+    match command {
+        Command::Dev(args) => dev::run(args),
+        Command::Init(args) => init::run(args),
+        Command::Serve(args) => serve::run(args),
+        Command::Keeper(args) => keeper::run(args),
+        Command::Attest(args) => attest::run(args),
+        Command::Password(args) => credentials::password(args),
+        Command::ClientCert(args) => credentials::certificate(args),
+    }
+}
+
+/// Prints a result. Unlike `println!`, it does not panic when the reader has gone.
+fn print(text: &str) -> Result<(), Failure> {
+    writeln!(io::stdout(), "{text}")
+        .map_err(|error| Failure::other(format!("cannot write to standard output: {error}")))
+}

@@ -1,0 +1,93 @@
+//! `sealkv serve`: the host's side alone.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use sealkv_attest::Identity;
+use sealkv_boundary::abi::Launch;
+use sealkv_keeper::document::units;
+use sealkv_runner::Config;
+
+use crate::failure::Failure;
+use crate::host_config::{self, HostConfig, Mode};
+use crate::{flags, service};
+
+/// Run a store's enclave on the host. It stays locked until the owner's keeper has attested it
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  sealkv serve --config host.toml --image sealkv.sgxs")]
+pub struct Args {
+    /// The host's config, from `sealkv init`. The other flags override it
+    #[arg(long, value_name = "FILE", default_value = "host.toml")]
+    config: PathBuf,
+    /// Where the trusted code runs. No mode ever falls back to another
+    #[arg(long)]
+    mode: Option<Mode>,
+    /// The address to listen on. With port 0, a free one is picked
+    #[arg(long, value_name = "IP:PORT", value_parser = host_config::parse_listen)]
+    listen: Option<SocketAddr>,
+    /// The image
+    #[arg(long, value_name = "FILE")]
+    image: Option<PathBuf>,
+    /// Worker threads
+    #[arg(long, value_name = "N", value_parser = flags::workers())]
+    workers: Option<u16>,
+    /// Check the config, print what it comes to, and exit
+    #[arg(long)]
+    check: bool,
+}
+
+pub fn run(args: Args) -> Result<(), Failure> {
+    let file = HostConfig::read(&args.config)?;
+    let (mode, Identity { store, keeper }) = (args.mode.unwrap_or(file.mode), file.identity);
+    let image = args.image.or(file.image).or_else(flags::find_image).ok_or_else(flags::no_image);
+    let workers = args.workers.or(file.workers).unwrap_or_else(flags::default_workers);
+    let config = Config {
+        mode: match mode {
+            Mode::Native => sealkv_runner::Mode::Native,
+            Mode::Sim => sealkv_runner::Mode::Sim { image: image? },
+            Mode::Sgx => {
+                let image = image?;
+                let signature = file.signature.unwrap_or(sealkv_runner::signature_path(&image));
+                sealkv_runner::Mode::Sgx { image, signature, aesm_socket: file.aesm_socket }
+            }
+        },
+        listen: args.listen.unwrap_or(file.listen),
+        launch: Launch { store, keeper, workers },
+        memory_dir: file.memory_dir,
+        memory_limit: file.memory_limit,
+    };
+    if args.check {
+        return crate::print(&describe(&config));
+    }
+
+    service::exit_on_signals()?;
+    let server = sealkv_runner::start(config)?;
+    if mode != Mode::Sgx {
+        tracing::warn!("this mode uses no SGX hardware, so it protects nothing");
+    }
+    let (store, address) = (hex::encode(store), server.address());
+    tracing::info!("store {store} is locked until its keeper connects; listening on {address}");
+    Err(service::supervise(&server, || {}))
+}
+
+fn describe(config: &Config) -> String {
+    let path = |path: &PathBuf| path.display().to_string();
+    let mode = match &config.mode {
+        sealkv_runner::Mode::Native => "native".into(),
+        sealkv_runner::Mode::Sim { image } => format!("sim, with {}", path(image)),
+        sealkv_runner::Mode::Sgx { image, signature, .. } => {
+            format!("sgx, with {} and {}", path(image), path(signature))
+        }
+    };
+    format!(
+        "store: {}\nkeeper: {}\nmode: {mode}\nlisten: {}\nworkers: {}\nmemory: {}, with {}",
+        hex::encode(config.launch.store),
+        hex::encode(config.launch.keeper),
+        config.listen,
+        config.launch.workers,
+        config.memory_dir.as_ref().map_or("anonymous".into(), path),
+        config
+            .memory_limit
+            .map_or("no limit".into(), |size| format!("a limit of {}", units::size(size))),
+    )
+}

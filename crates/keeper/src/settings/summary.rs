@@ -1,0 +1,74 @@
+//! What a policy comes to, with its defaults filled in, for its owner to read.
+
+use std::fmt;
+use std::time::Duration;
+
+use sealkv_attest::verify::{Collateral, Enclaves, Signer};
+use sealkv_policy::{DATABASES, User};
+
+use super::Settings;
+use crate::document::units::{duration, size};
+
+impl fmt::Display for Settings {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { policy, rules, collateral, certificate } = self;
+        writeln!(out, "cache: {}", size(policy.cache_bytes))?;
+        writeln!(out, "max clients: {}", policy.max_clients)?;
+        writeln!(out, "durability: {}", format!("{:?}", policy.durability).to_lowercase())?;
+        match &rules.enclaves {
+            Enclaves::InsecureAny => writeln!(out, "enclave: any")?,
+            Enclaves::Listed { mrenclaves, signers } => {
+                for mrenclave in mrenclaves {
+                    writeln!(out, "enclave: MRENCLAVE {}", hex::encode(mrenclave))?;
+                }
+                for Signer { mrsigner, product_id, min_svn } in signers {
+                    let key = hex::encode(mrsigner);
+                    writeln!(out, "enclave: MRSIGNER {key}, product {product_id}, SVN {min_svn}+")?;
+                }
+            }
+        }
+        writeln!(out, "TCB statuses: {}", list(&rules.tcb_statuses))?;
+        writeln!(out, "advisories: {}", list(&rules.advisories))?;
+        match collateral {
+            None => writeln!(out, "collateral: none")?,
+            Some(Collateral::File(path)) => writeln!(out, "collateral: {}", path.display())?,
+            Some(Collateral::Service { url, .. }) => writeln!(out, "collateral: {url}")?,
+        }
+        let (names, lifetime) = (list(&certificate.names), duration(certificate.lifetime));
+        writeln!(out, "certificate: {names}, for {lifetime}")?;
+        let span = |millis| duration(Duration::from_millis(millis));
+        write!(
+            out,
+            "lease: {} or {} requests, with a heartbeat every {} and a clock cap of {}",
+            span(policy.lease.millis),
+            policy.lease.requests,
+            span(policy.lease.heartbeat_millis),
+            span(policy.lease.clock_cap_millis),
+        )?;
+        policy.users.iter().try_for_each(|user| write_user(out, user))
+    }
+}
+
+fn write_user(out: &mut fmt::Formatter<'_>, user: &User) -> fmt::Result {
+    let logins = match user.no_password {
+        true => "NO PASSWORD".into(),
+        false => {
+            format!("passwords {}, client keys {}", user.passwords.len(), user.client_keys.len())
+        }
+    };
+    let databases = match user.databases {
+        u16::MAX => "all".into(),
+        mask => list((0..DATABASES).filter(|number| mask >> number & 1 == 1)),
+    };
+    write!(
+        out,
+        "\nuser {}: {logins}; databases {databases}; rules {}",
+        user.name,
+        list(&user.rules)
+    )
+}
+
+fn list(items: impl IntoIterator<Item: ToString>) -> String {
+    let items: Vec<_> = items.into_iter().map(|item| item.to_string()).collect();
+    if items.is_empty() { "none".into() } else { items.join(" ") }
+}
