@@ -1,0 +1,13 @@
+//! The owner's control over a store, shown with separate processes for host and keeper.
+
+mod certificates;
+mod clock;
+mod commands;
+mod dev;
+mod keepers;
+mod lease;
+mod policy;
+mod real_evidence;
+mod release;
+mod support;
+mod users;
