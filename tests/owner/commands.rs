@@ -147,10 +147,11 @@ fn every_subcommand_has_an_example() {
 #[test]
 fn a_bad_flag_gets_one_line_with_the_cause_and_the_fix() {
     let dir = tempfile::tempdir().unwrap();
-    let cases: [(&str, &[&str]); 11] = [
+    let cases: [(&str, &[&str]); 12] = [
         ("kepper", &["'kepper'", "'keeper'"]),
         ("dev --prot 1", &["'--prot'", "'--port'"]),
         ("dev --port 70000", &["--port", "65535"]),
+        ("dev --port -1", &["--port", "65535"]),
         ("dev --workers 0", &["--workers", "1..=64"]),
         ("dev --mode sgx", &["--mode", "sim, native"]),
         ("dev --durability strict", &["--durability", "none"]),

@@ -23,7 +23,7 @@ pub struct Args {
     #[arg(long, default_value = ".sealkv")]
     dir: PathBuf,
     /// The port on 127.0.0.1. With 0, a free one is picked
-    #[arg(long, default_value_t = 6379)]
+    #[arg(long, default_value_t = 6379, allow_negative_numbers = true)]
     port: u16,
     /// Where the trusted code runs [default: sim if there is an image, or else native]
     #[arg(long)]
@@ -32,7 +32,7 @@ pub struct Args {
     #[arg(long, value_name = "FILE")]
     image: Option<PathBuf>,
     /// Worker threads [default: one for each core, up to 4]
-    #[arg(long, value_name = "N", value_parser = flags::workers())]
+    #[arg(long, value_name = "N", value_parser = flags::workers(), allow_negative_numbers = true)]
     workers: Option<u16>,
     /// What a write survives
     #[arg(long, default_value = "none")]

@@ -52,7 +52,8 @@ impl Document {
 
     /// Takes `text` as what `file` holds.
     pub fn new(file: &Path, text: &str) -> Self {
-        Self { file: file.into(), text: text.trim_start_matches('\u{feff}').into() }
+        let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
+        Self { file: file.into(), text }
     }
 
     /// Parses the text, and hands its top table to `read`.
@@ -62,16 +63,24 @@ impl Document {
         read(Field { document: self, key: String::new(), offset: 0, value: Some(&value) })
     }
 
+    /// It quotes nothing of the line but its key, since the rest may be a secret.
     fn syntax_error(&self, error: &toml::de::Error) -> FileError {
         let line = self.line(error.span().map_or(0, |span| span.start));
-        let (key, value) = (self.text.lines().nth(line - 1))
-            .and_then(|text| text.split_once('='))
-            .unwrap_or_default();
-        let mut problem = error.message().to_owned();
-        if value.trim_start().starts_with(|c: char| c.is_ascii_digit()) {
-            problem += "; a size, a duration or hex goes in quotes, as in \"64MB\"";
-        }
-        FileError { file: self.file.clone(), line: Some(line), key: key.trim().into(), problem }
+        let text = self.text.lines().nth(line - 1).unwrap_or_default();
+        let is_bare =
+            |key: &str| key.chars().all(|c| c.is_ascii_alphanumeric() || "_-.".contains(c));
+        let key = text.split_once('=').map(|(key, _)| key.trim()).filter(|key| is_bare(key));
+        let is_pasted = |c: char| !c.is_ascii() && (c.is_whitespace() || "“”‘’".contains(c));
+        let problem = match text.chars().find(|&c| is_pasted(c)) {
+            Some(c) => format!("{c:?} is not TOML; retype the line with plain spaces and quotes"),
+            None if text.starts_with("```") => "a Markdown fence is not TOML; remove it".into(),
+            None if error.message().contains("must be quoted") => {
+                "put the value in quotes, as in \"64MB\"".into()
+            }
+            None => error.message().into(),
+        };
+        let key = key.unwrap_or_default().into();
+        FileError { file: self.file.clone(), line: Some(line), key, problem }
     }
 
     fn line(&self, offset: usize) -> usize {

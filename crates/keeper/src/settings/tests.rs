@@ -84,6 +84,7 @@ fn every_key_reaches_its_setting() {
         },
     };
     assert_eq!(parse(FULL, &REAL), Ok(expected.clone()));
+    assert_eq!(parse(&FULL.replace('\n', "\r"), &REAL), Ok(expected.clone()));
     assert_eq!(parse(&format!("\u{feff}{}", FULL.replace('\n', "\r\n")), &REAL), Ok(expected));
 }
 
@@ -93,7 +94,11 @@ fn an_error_names_the_file_the_line_and_the_key() {
         ("version = 1", "version = 2", "1: version: this release reads version 1, not 2"),
         ("version = 1", "", "1: version: this key is missing"),
         ("cache =", "cash =", "2: cash: unknown key; expected version, cache,"),
-        ("\"15MB\"", "15MB", "2: cache: "),
+        ("\"15MB\"", "15MB", "2: cache: put the value in quotes"),
+        ("\"15MB\"", "“15MB”", "2: cache: '“' is not TOML"),
+        ("cache = ", "cache =\u{a0}", "2: cache: '\\u{a0}' is not TOML"),
+        ("version", "```toml\nversion", "1: a Markdown fence"),
+        ("max_clients", "cache", "3: cache: duplicate key"),
         ("15MB", "15", "2: cache: must be from 1MB to 1TB"),
         ("= 50", "= \"50\"", "3: max_clients: expected a whole number, found string"),
         ("= 50", "= -1", "3: max_clients: must be from 1 to 10000"),
