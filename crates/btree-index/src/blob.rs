@@ -93,16 +93,16 @@ impl Blob {
     }
 }
 
-/// Buffers to read blobs with. A handle names one sealing, so what it has opened cannot go stale.
+/// Buffers to read blobs with.
 #[derive(Default)]
 pub(crate) struct Reader {
-    piece: Opened,
-    list: Opened,
+    piece: RecordBuffer,
+    list: List,
 }
 
 impl Reader {
     /// A piece of a blob, or past its end, nothing.
-    #[inline]
+    #[inline(always)]
     pub fn piece(
         &mut self,
         cache: &mut SecureCache,
@@ -114,14 +114,13 @@ impl Reader {
             _ if number >= blob.len().div_ceil(PIECE_LEN) => return Ok(&[]),
             _ => Blob::from_bytes(&self.list.open(cache, blob.record())?[number * BLOB_LEN..]),
         };
-        Ok(&self.piece.open(cache, piece.record())?[..piece.len()])
+        Ok(&cache.read_record(piece.record(), &mut self.piece)?[..piece.len()])
     }
 
-    /// The bytes of the blob of one piece that was opened last.
+    /// Starts with the piece that was opened last.
     #[inline]
-    pub fn opened(&self, blob: Blob) -> &[u8] {
-        assert!(self.piece.record == Some(blob.record()));
-        &self.piece.buffer.contents()[..blob.len()]
+    pub fn last_piece(&self) -> &[u8] {
+        self.piece.contents()
     }
 
     /// Orders a blob against `bytes`, reading no further than they are alike.
@@ -153,14 +152,15 @@ impl Reader {
     }
 }
 
+/// The list of pieces that was opened last. A handle names one sealing, so it cannot go stale.
 #[derive(Default)]
-struct Opened {
+struct List {
     record: Option<Record>,
     buffer: RecordBuffer,
 }
 
-impl Opened {
-    #[inline]
+impl List {
+    #[cold]
     fn open(&mut self, cache: &mut SecureCache, record: Record) -> Result<&[u8], Error> {
         if self.record != Some(record) {
             self.record = None;

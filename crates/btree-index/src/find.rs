@@ -179,8 +179,7 @@ impl Path {
         cache.check()?;
         let mut height = 0;
         loop {
-            let frame = pool.visit(cache, name)?;
-            let node = pool.node(frame);
+            let (frame, node) = pool.visit(cache, name)?;
             let index = choose(cache, node)?;
             height = height.max(node.level());
             self.steps[usize::from(node.level())] =

@@ -19,8 +19,17 @@ pub struct Item<'a> {
     pub(crate) index: usize,
     /// The row that a scan visits next.
     pub(crate) next: Option<usize>,
-    joined_key: Option<Box<Buffer>>,
-    joined_value: Option<Box<Buffer>>,
+    key: Opened,
+    value: Opened,
+}
+
+/// Where the bytes of a key or value are.
+enum Opened {
+    /// In the leaf, or for a key, put together in the forest.
+    Inline,
+    /// In a reader, with this length.
+    Read(usize),
+    Joined(Box<Buffer>),
 }
 
 impl<'a> Item<'a> {
@@ -31,7 +40,7 @@ impl<'a> Item<'a> {
         leaf: Frame,
         index: usize,
     ) -> Self {
-        Self { forest, cache, leaf, index, next: None, joined_key: None, joined_value: None }
+        Self { forest, cache, leaf, index, next: None, key: Opened::Inline, value: Opened::Inline }
     }
 
     /// The marks that were stored with the entry.
@@ -56,8 +65,8 @@ impl<'a> Item<'a> {
     /// The whole key.
     #[inline]
     pub fn key(&mut self) -> Result<&[u8], Error> {
-        let blob = self.open_key()?;
-        Ok(whole(blob, &self.forest.key, &self.forest.keys, &self.joined_key))
+        self.open_key()?;
+        Ok(self.key.bytes(&self.forest.keys, || &self.forest.key))
     }
 
     /// The whole value.
@@ -70,10 +79,10 @@ impl<'a> Item<'a> {
     /// The whole key, the whole value, and the cache for records that they refer to.
     #[inline]
     pub fn parts(&mut self) -> Result<(&[u8], &[u8], &mut SecureCache), Error> {
-        let blob = self.open_key()?;
+        self.open_key()?;
         self.open_value()?;
-        let key = whole(blob, &self.forest.key, &self.forest.keys, &self.joined_key);
-        Ok((key, value_in(self.forest, self.leaf, self.index, &self.joined_value), self.cache))
+        let key = self.key.bytes(&self.forest.keys, || &self.forest.key);
+        Ok((key, value_in(self.forest, self.leaf, self.index, &self.value), self.cache))
     }
 
     /// The whole value, and the cache for records that it refers to.
@@ -114,49 +123,61 @@ impl<'a> Item<'a> {
         if let Some(next) = self.next.and_then(|next| leaf.cell(next).value_blob()) {
             self.cache.prefetch_record(next.record());
         }
-        open(self.cache, blob, values, budget, &mut self.joined_value)
+        self.value.open(self.cache, blob, values, budget)
     }
 
     /// The value, after [`Self::open_value`].
     #[inline]
     pub(crate) fn opened_value(&self) -> &[u8] {
-        value_in(self.forest, self.leaf, self.index, &self.joined_value)
+        value_in(self.forest, self.leaf, self.index, &self.value)
     }
 
     #[inline]
     pub(crate) fn opened_value_and_cache(&mut self) -> (&[u8], &mut SecureCache) {
-        (value_in(self.forest, self.leaf, self.index, &self.joined_value), self.cache)
+        (value_in(self.forest, self.leaf, self.index, &self.value), self.cache)
     }
 
     #[inline]
-    fn open_key(&mut self) -> Result<Option<Blob>, Error> {
+    fn open_key(&mut self) -> Result<(), Error> {
         let Forest { pool, keys, key, budget, .. } = &mut *self.forest;
         let leaf = pool.node(self.leaf);
-        let blob = leaf.cell(self.index).key_blob();
-        if let Some(blob) = blob {
-            open(self.cache, blob, keys, budget, &mut self.joined_key)?;
+        if let Some(blob) = leaf.cell(self.index).key_blob() {
+            self.key.open(self.cache, blob, keys, budget)?;
         } else {
             key.clear();
             leaf.append_key(self.index, key);
         }
-        Ok(blob)
+        Ok(())
     }
 }
 
-#[inline]
-fn open(
-    cache: &mut SecureCache,
-    blob: Blob,
-    reader: &mut Reader,
-    budget: &Budget,
-    joined: &mut Option<Box<Buffer>>,
-) -> Result<(), Error> {
-    if !blob.has_pieces() {
-        reader.piece(cache, blob, 0)?;
-    } else if joined.is_none() {
-        *joined = Some(join(cache, blob, reader, budget)?);
+impl Opened {
+    #[inline(always)]
+    fn open(
+        &mut self,
+        cache: &mut SecureCache,
+        blob: Blob,
+        reader: &mut Reader,
+        budget: &Budget,
+    ) -> Result<(), Error> {
+        if let Self::Inline = self {
+            *self = if blob.has_pieces() {
+                Self::Joined(join(cache, blob, reader, budget)?)
+            } else {
+                Self::Read(reader.piece(cache, blob, 0)?.len())
+            };
+        }
+        Ok(())
     }
-    Ok(())
+
+    #[inline(always)]
+    fn bytes<'a>(&'a self, reader: &'a Reader, inline: impl FnOnce() -> &'a [u8]) -> &'a [u8] {
+        match self {
+            Self::Inline => inline(),
+            Self::Read(len) => &reader.last_piece()[..*len],
+            Self::Joined(buffer) => buffer,
+        }
+    }
 }
 
 #[cold]
@@ -174,28 +195,7 @@ fn join(
     Ok(buffer)
 }
 
-#[inline]
-fn value_in<'a>(
-    forest: &'a Forest,
-    leaf: Frame,
-    index: usize,
-    joined: &'a Option<Box<Buffer>>,
-) -> &'a [u8] {
-    let cell = forest.pool.node(leaf).cell(index);
-    whole(cell.value_blob(), cell.stored_value(), &forest.values, joined)
-}
-
-/// An opened key or value, wherever it is.
-#[inline]
-fn whole<'a>(
-    blob: Option<Blob>,
-    inline: &'a [u8],
-    reader: &'a Reader,
-    joined: &'a Option<Box<Buffer>>,
-) -> &'a [u8] {
-    match (blob, joined) {
-        (None, _) => inline,
-        (Some(blob), None) => reader.opened(blob),
-        (Some(_), Some(buffer)) => buffer,
-    }
+#[inline(always)]
+fn value_in<'a>(forest: &'a Forest, leaf: Frame, index: usize, value: &'a Opened) -> &'a [u8] {
+    value.bytes(&forest.values, || forest.pool.node(leaf).cell(index).stored_value())
 }

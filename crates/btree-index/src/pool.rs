@@ -4,8 +4,10 @@
 //! least used node of the set makes way for a new one, which keeps a scan from flushing the pool.
 //! Nothing is ever pinned: an operation holds one node at a time, and finds it again by name.
 
+use std::ops::Range;
+
 use sealkv_boundary::memory::prefetch;
-use sealkv_secure_cache::{Error, LargeBlock, SecureCache};
+use sealkv_secure_cache::{Error, LargeBlock, SecureCache, fence_once};
 
 use crate::Config;
 use crate::node::{Node, NodeMut};
@@ -22,8 +24,8 @@ const PREFETCHED: usize = 512;
 
 pub(crate) struct Pool {
     sets: Box<[Set]>,
-    /// Fewer than [`WAYS`] only in a tiny pool.
-    ways: usize,
+    /// All ones for each way that a tiny pool has no room for.
+    barred: [u8; WAYS],
     node_len: usize,
     bytes: Box<[u8]>,
     /// The offset of the first frame, which starts a cache line.
@@ -43,7 +45,24 @@ struct Set {
 
 /// Where a node is, until the pool is next asked for another.
 #[derive(Clone, Copy)]
-pub(crate) struct Frame(usize);
+pub(crate) struct Frame(u32);
+
+impl Frame {
+    #[inline(always)]
+    fn new(set: usize, way: usize) -> Self {
+        Self((set * WAYS + way) as u32)
+    }
+
+    #[inline(always)]
+    fn set(self) -> usize {
+        self.0 as usize / WAYS
+    }
+
+    #[inline(always)]
+    fn way(self) -> usize {
+        self.0 as usize % WAYS
+    }
+}
 
 /// Figures about a forest's cache of nodes. None depends on a key or a value.
 #[derive(Clone, Copy, Debug, Default)]
@@ -66,7 +85,8 @@ impl Pool {
         let bytes: Box<[u8]> = vec![0; sets * ways * node_len + CACHE_LINE].into();
         let start = bytes.as_ptr().addr().wrapping_neg() % CACHE_LINE;
         let sets = vec![Set::default(); sets].into();
-        Self { sets, ways, node_len, bytes, start, stats: Stats::default() }
+        let barred = std::array::from_fn(|way| if way < ways { 0 } else { u8::MAX });
+        Self { sets, barred, node_len, bytes, start, stats: Stats::default() }
     }
 
     pub fn stats(&self) -> Stats {
@@ -75,47 +95,54 @@ impl Pool {
 
     /// Fetches a node on the way down a tree, which counts as a use.
     #[inline(always)]
-    pub fn visit(&mut self, cache: &mut SecureCache, name: LargeBlock) -> Result<Frame, Error> {
-        let (set, Some(way)) = self.find(name) else {
-            return self.load(cache, name).map(|(_, frame)| frame);
+    pub fn visit(
+        &mut self,
+        cache: &mut SecureCache,
+        name: LargeBlock,
+    ) -> Result<(Frame, Node<'_>), Error> {
+        let frame = match self.find(name) {
+            Some(frame) => {
+                let heat = &mut self.sets[frame.set()].heat[frame.way()];
+                *heat += u8::from(*heat < MAX_HEAT);
+                self.stats.hits += 1;
+                frame
+            }
+            None => self.load(cache, name)?,
         };
-        let frame = self.frame(set, way);
-        prefetch(&self.bytes[frame.0..][..PREFETCHED]);
-        let heat = &mut self.sets[set].heat[way];
-        *heat = (*heat + 1).min(MAX_HEAT);
-        self.stats.hits += 1;
-        Ok(frame)
+        let bytes = &self.bytes[self.span(frame)];
+        prefetch(&bytes[..PREFETCHED]);
+        Ok((frame, Node::new(bytes)))
     }
 
     #[inline(always)]
-    pub fn node(&self, Frame(offset): Frame) -> Node<'_> {
-        Node::new(&self.bytes[offset..][..self.node_len])
+    pub fn node(&self, frame: Frame) -> Node<'_> {
+        Node::new(&self.bytes[self.span(frame)])
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn fetch(&mut self, cache: &mut SecureCache, name: LargeBlock) -> Result<Frame, Error> {
-        match self.find(name) {
-            (set, Some(way)) => Ok(self.frame(set, way)),
-            _ => self.load(cache, name).map(|(_, frame)| frame),
-        }
+        self.find(name).map_or_else(|| self.load(cache, name), Ok)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn read(&mut self, cache: &mut SecureCache, name: LargeBlock) -> Result<Node<'_>, Error> {
         self.fetch(cache, name).map(|frame| self.node(frame))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn edit(
         &mut self,
         cache: &mut SecureCache,
         name: LargeBlock,
     ) -> Result<NodeMut<'_>, Error> {
-        let (set, way) = match self.find(name) {
-            (set, Some(way)) => (set, way),
-            (set, None) => (set, self.load(cache, name)?.0),
-        };
-        Ok(self.soil(set, way))
+        self.fetch(cache, name).map(|frame| self.node_mut(frame))
+    }
+
+    /// Marks the node dirty.
+    #[inline(always)]
+    pub fn node_mut(&mut self, frame: Frame) -> NodeMut<'_> {
+        self.sets[frame.set()].dirty[frame.way()] = true;
+        NodeMut(self.bytes_mut(frame))
     }
 
     /// As [`Self::edit`], for a node whose old contents, if it has any, do not matter.
@@ -124,101 +151,97 @@ impl Pool {
         cache: &mut SecureCache,
         name: LargeBlock,
     ) -> Result<NodeMut<'_>, Error> {
-        let (set, way) = match self.find(name) {
-            (set, Some(way)) => (set, way),
-            (set, None) => {
-                let way = self.vacate(cache, set)?;
-                self.occupy(set, way, name, 1);
-                (set, way)
+        let frame = match self.find(name) {
+            Some(frame) => frame,
+            None => {
+                let frame = self.vacate(cache, self.set_of(name))?;
+                self.occupy(frame, name, 1);
+                frame
             }
         };
-        Ok(self.soil(set, way))
+        Ok(self.node_mut(frame))
     }
 
     /// Frees a node. It is not written out, and a later node of its name will not find it here.
     pub fn free(&mut self, cache: &mut SecureCache, name: LargeBlock) -> Result<(), Error> {
-        if let (set, Some(way)) = self.find(name) {
-            self.forget(set, way);
+        if let Some(frame) = self.find(name) {
+            self.forget(frame);
         }
         cache.free_large(name)
     }
 
     #[inline(always)]
-    fn find(&self, name: LargeBlock) -> (usize, Option<usize>) {
-        let name = name.to_bits();
-        let set = (name.wrapping_mul(0x9e37_79b1) as usize * self.sets.len()) >> 32;
-        let names = &self.sets[set].names;
-        let found = (0..WAYS)
-            .fold(0, |found, way| found | (u32::from(names[way] == name) * (way + WAYS) as u32));
-        (set, (found != 0).then_some(found as usize % WAYS))
+    fn set_of(&self, name: LargeBlock) -> usize {
+        (name.to_bits().wrapping_mul(0x9e37_79b1) as usize * self.sets.len()) >> 32
     }
 
     #[inline(always)]
-    fn frame(&self, set: usize, way: usize) -> Frame {
-        Frame(self.start + (set * self.ways + way) * self.node_len)
+    fn find(&self, name: LargeBlock) -> Option<Frame> {
+        let set = self.set_of(name);
+        let matches = self.sets[set].names.map(|other| u32::from(other == name.to_bits()));
+        let matches = fence_once((0..WAYS).fold(0, |all, way| all | matches[way] << way));
+        (matches != 0).then(|| Frame::new(set, matches.trailing_zeros() as usize))
     }
 
-    #[inline]
-    fn bytes_mut(&mut self, Frame(offset): Frame) -> &mut [u8] {
-        &mut self.bytes[offset..][..self.node_len]
+    #[inline(always)]
+    fn span(&self, Frame(number): Frame) -> Range<usize> {
+        let start = self.start + number as usize * self.node_len;
+        start..start + self.node_len
     }
 
-    #[inline]
-    fn soil(&mut self, set: usize, way: usize) -> NodeMut<'_> {
-        self.sets[set].dirty[way] = true;
-        NodeMut(self.bytes_mut(self.frame(set, way)))
+    #[inline(always)]
+    fn bytes_mut(&mut self, frame: Frame) -> &mut [u8] {
+        let span = self.span(frame);
+        &mut self.bytes[span]
     }
 
     /// Unseals a node that is not here. Its frame gets its name only once it is verified.
     #[inline(never)]
-    fn load(&mut self, cache: &mut SecureCache, name: LargeBlock) -> Result<(usize, Frame), Error> {
+    fn load(&mut self, cache: &mut SecureCache, name: LargeBlock) -> Result<Frame, Error> {
         cache.prefetch_large(name);
-        let (set, _) = self.find(name);
-        let way = self.vacate(cache, set)?;
-        let frame = self.frame(set, way);
-        cache.read_large(name, self.bytes_mut(frame))?;
+        let frame = self.vacate(cache, self.set_of(name))?;
+        let bytes = self.bytes_mut(frame);
+        cache.read_large(name, bytes)?;
+        let heat = u8::from(Node::new(bytes).level() > 0) * INNER_HEAT;
+        self.occupy(frame, name, heat);
         self.stats.misses += 1;
-        self.occupy(set, way, name, if self.node(frame).level() > 0 { INNER_HEAT } else { 0 });
-        Ok((way, frame))
+        Ok(frame)
     }
 
-    /// Empties a frame of a set, and returns its way.
-    fn vacate(&mut self, cache: &mut SecureCache, number: usize) -> Result<usize, Error> {
+    /// Empties a frame of a set.
+    #[inline(always)]
+    fn vacate(&mut self, cache: &mut SecureCache, number: usize) -> Result<Frame, Error> {
         let set = &mut self.sets[number];
         set.misses = set.misses.wrapping_add(1);
-        if set.misses.is_multiple_of(MISSES_TO_COOL) {
-            set.heat = set.heat.map(|heat| heat.saturating_sub(1));
-        }
+        let cooling = u8::from(set.misses.is_multiple_of(MISSES_TO_COOL));
+        set.heat = set.heat.map(|heat| heat.saturating_sub(cooling));
         // Empty frames go first, then the coldest. Equals take turns.
-        let turn = usize::from(set.misses);
-        let order = |way: usize| {
-            (usize::from(set.heat[way]) + usize::from(set.names[way] != 0)) * WAYS
-                + (way + turn) % WAYS
-        };
-        let way =
-            (0..self.ways).map(order).min().expect("a set has a way").wrapping_sub(turn) % WAYS;
-        let (name, dirty) = (set.names[way], set.dirty[way]);
-        if name != 0 {
-            self.forget(number, way);
-        }
+        let order: [u16; WAYS] = std::array::from_fn(|way| {
+            let heat = set.heat[way] + u8::from(set.names[way] != 0);
+            let turn = (way as u8).wrapping_add(set.misses) % WAYS as u8;
+            u16::from(heat | self.barred[way]) << 8 | u16::from(turn) << 4 | way as u16
+        });
+        let way = usize::from(fence_once(order.into_iter().fold(u16::MAX, u16::min))) % WAYS;
+        let (frame, name, dirty) = (Frame::new(number, way), set.names[way], set.dirty[way]);
+        self.forget(frame);
         if dirty {
             self.stats.written += 1;
-            cache.write_large(
-                LargeBlock::from_bits(name),
-                self.bytes_mut(self.frame(number, way)),
-            )?;
+            cache.write_large(LargeBlock::from_bits(name), self.bytes_mut(frame))?;
         }
-        Ok(way)
+        Ok(frame)
     }
 
-    fn occupy(&mut self, set: usize, way: usize, name: LargeBlock, heat: u8) {
-        (self.sets[set].names[way], self.sets[set].heat[way]) = (name.to_bits(), heat);
+    #[inline(always)]
+    fn occupy(&mut self, frame: Frame, name: LargeBlock, heat: u8) {
+        let (set, way) = (&mut self.sets[frame.set()], frame.way());
+        (set.names[way], set.heat[way]) = (name.to_bits(), heat);
         self.stats.cached_bytes += self.node_len;
     }
 
-    fn forget(&mut self, set: usize, way: usize) {
-        let set = &mut self.sets[set];
+    #[inline(always)]
+    fn forget(&mut self, frame: Frame) {
+        let (set, way) = (&mut self.sets[frame.set()], frame.way());
+        self.stats.cached_bytes -= usize::from(set.names[way] != 0) * self.node_len;
         (set.names[way], set.heat[way], set.dirty[way]) = (0, 0, false);
-        self.stats.cached_bytes -= self.node_len;
     }
 }

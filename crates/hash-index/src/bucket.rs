@@ -5,7 +5,7 @@
 //! more follow, the last link has the overflow flag and names the next overflow record.
 
 use sealkv_secure_cache::{
-    BLOCK_LEN, Block, BlockArray, Error, Record, RecordBuffer, SecureCache, Slot,
+    BLOCK_LEN, Block, BlockArray, Error, Record, RecordBuffer, SecureCache, Slot, fence_once,
 };
 
 const LINK_LEN: usize = 16;
@@ -52,8 +52,14 @@ impl Link {
         Record::from_bits(self.0)
     }
 
+    /// Whether it is a key's link, and has this hash.
     #[inline]
-    fn is_overflow(self) -> bool {
+    pub(crate) fn matches(self, hash: u32) -> bool {
+        self.hash() == hash && self.0 != 0 && !self.is_overflow()
+    }
+
+    #[inline]
+    pub(crate) fn is_overflow(self) -> bool {
         self.0 & OVERFLOW_FLAG != 0
     }
 }
@@ -80,10 +86,13 @@ impl Bucket {
         number: usize,
     ) -> Result<(), Error> {
         self.clear();
-        self.links.extend(links_in(&cache.read_block(blocks, number)?));
+        append::<BLOCK_LINKS>(&mut self.links, cache.view_block(blocks, number)?);
         while let Some(next) = self.links.pop_if(|link| link.is_overflow()) {
             self.overflow.push(next.record().slot());
-            self.links.extend(links_in(cache.read_record(next.record(), &mut self.buffer)?));
+            append::<OVERFLOW_LINKS>(
+                &mut self.links,
+                cache.read_record(next.record(), &mut self.buffer)?,
+            );
         }
         Ok(())
     }
@@ -147,10 +156,22 @@ impl Bucket {
     }
 }
 
-/// The record that a look-up of `hash` will read first after `block`.
+/// The first link of `block` that has `hash`, or else the last, and its place. Unless it is a
+/// key's link with that hash or leads to an overflow record, no key in the bucket has that hash.
+#[inline(always)]
+pub(crate) fn likeliest(block: &Block, hash: u32) -> (usize, Link) {
+    let links = block.as_chunks::<LINK_LEN>().0;
+    let matches = (0..BLOCK_LINKS).fold(1u32 << (BLOCK_LINKS - 1), |matches, place| {
+        matches | u32::from(Link(u128::from_le_bytes(links[place])).hash() == hash) << place
+    });
+    let place = fence_once(matches).trailing_zeros() as usize % BLOCK_LINKS;
+    (place, Link(u128::from_le_bytes(links[place])))
+}
+
+/// Replaces a link in a bucket's block, which leaves its overflow records as they are.
 #[inline]
-pub(crate) fn next_record(block: &Block, hash: u32) -> Option<Record> {
-    links_in(block).find(|link| link.hash() == hash || link.is_overflow()).map(Link::record)
+pub(crate) fn relink(block: &mut Block, place: usize, link: Link) {
+    block.as_chunks_mut().0[place] = link.0.to_le_bytes();
 }
 
 #[inline]
@@ -158,21 +179,24 @@ fn overflow_for(links: usize) -> usize {
     links.saturating_sub(BLOCK_LINKS).div_ceil(OVERFLOW_LINKS - 1)
 }
 
-#[inline]
-fn links_in(bytes: &[u8]) -> impl Iterator<Item = Link> {
-    bytes
-        .as_chunks()
-        .0
-        .iter()
-        .map(|&link| Link(u128::from_le_bytes(link)))
-        .take_while(|link| link.0 != 0)
+#[inline(always)]
+fn append<const LINKS: usize>(links: &mut Vec<Link>, bytes: &[u8]) {
+    let all: &[_; LINKS] = bytes.as_chunks().0.first_chunk().expect("as it was written");
+    let all = all.map(|link| Link(u128::from_le_bytes(link)));
+    let len = links.len() + fence_once(all.iter().filter(|link| link.0 != 0).count());
+    links.extend_from_slice(&all);
+    links.truncate(len);
 }
 
 #[inline]
 fn encode<const LEN: usize>(links: &[Link], next: Option<Link>) -> [u8; LEN] {
     let mut bytes = [0; LEN];
-    for (place, link) in bytes.as_chunks_mut().0.iter_mut().zip(links.iter().chain(&next)) {
+    let places = bytes.as_chunks_mut().0;
+    for (place, link) in places.iter_mut().zip(links) {
         *place = link.0.to_le_bytes();
+    }
+    if let Some(next) = next {
+        places[links.len()] = next.0.to_le_bytes();
     }
     bytes
 }

@@ -1,8 +1,10 @@
 //! One key's place in the table.
 
-use sealkv_secure_cache::{Error, SecureCache};
+use std::ops::Range;
 
-use crate::{HashIndex, Item, Key, Link, Marks, Scratch, item};
+use sealkv_secure_cache::{Error, RecordBuffer, SecureCache};
+
+use crate::{HashIndex, Key, Link, Marks, Scratch, bucket, item};
 
 /// The proven result of a look-up. It holds the table, so it cannot go stale.
 pub struct Entry<'a> {
@@ -10,53 +12,95 @@ pub struct Entry<'a> {
     cache: &'a mut SecureCache,
     scratch: &'a mut Scratch,
     key: Key<'a>,
-    /// The key's place in `scratch.bucket`. Its record is then in `scratch.record`.
-    found: Option<usize>,
+    found: Option<Found>,
+    /// Whether `scratch.bucket` holds the key's bucket. Most look-ups need only its block.
+    loaded: bool,
+}
+
+struct Found {
+    link: Link,
+    /// Among the bucket's links.
+    place: usize,
+    /// In `scratch.record`.
+    payload: Range<usize>,
+}
+
+impl Found {
+    /// Opens a link's record, and compares the full key.
+    #[inline(always)]
+    fn confirm(
+        cache: &mut SecureCache,
+        buffer: &mut RecordBuffer,
+        (place, link): (usize, Link),
+        key: &[u8],
+    ) -> Result<Option<Self>, Error> {
+        let record = cache.read_record(link.record(), buffer)?;
+        let (stored, payload) = item::spans(record);
+        Ok((&record[stored] == key).then_some(Self { link, place, payload }))
+    }
 }
 
 impl<'a> Entry<'a> {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn find(
         index: &'a mut HashIndex,
         cache: &'a mut SecureCache,
         scratch: &'a mut Scratch,
         key: Key<'a>,
     ) -> Result<Self, Error> {
-        let mut found = None;
+        let (mut found, mut loaded) = (None, false);
         if index.buckets == 0 {
             cache.check()?;
-            scratch.bucket.clear();
         } else {
-            scratch.bucket.load(cache, &index.blocks, index.bucket_of(key.hash))?;
-        }
-        for (place, &link) in scratch.bucket.links.iter().enumerate() {
-            if link.hash() == key.hash
-                && Item::open(cache, &mut scratch.record, link)?.key == key.bytes
-            {
-                found = Some(place);
-                break;
+            let block = cache.view_block(&index.blocks, index.bucket_of(key.hash))?;
+            let (place, link) = bucket::likeliest(block, key.hash);
+            if link.matches(key.hash) {
+                found = Found::confirm(cache, &mut scratch.record, (place, link), key.bytes)?;
+            }
+            if found.is_none() && (link.hash() == key.hash || link.is_overflow()) {
+                (found, loaded) = (Self::search_chain(index, cache, scratch, key)?, true);
             }
         }
-        Ok(Self { index, cache, scratch, key, found })
+        Ok(Self { index, cache, scratch, key, found, loaded })
+    }
+
+    #[inline(never)]
+    fn search_chain(
+        index: &HashIndex,
+        cache: &mut SecureCache,
+        scratch: &mut Scratch,
+        key: Key<'_>,
+    ) -> Result<Option<Found>, Error> {
+        scratch.bucket.load(cache, &index.blocks, index.bucket_of(key.hash))?;
+        for (place, &link) in scratch.bucket.links.iter().enumerate().rev() {
+            if link.hash() == key.hash
+                && let Some(found) =
+                    Found::confirm(cache, &mut scratch.record, (place, link), key.bytes)?
+            {
+                return Ok(Some(found));
+            }
+        }
+        Ok(None)
     }
 
     /// The payload, if the key is present.
     #[inline]
     pub fn payload(&self) -> Option<&[u8]> {
-        self.found.map(|_| Item::decode(self.scratch.record.contents()).payload)
+        self.found.as_ref().map(|found| &self.scratch.record.contents()[found.payload.clone()])
     }
 
     /// The payload, and the cache for records that it refers to.
     #[inline]
     pub fn parts(&mut self) -> (Option<&[u8]>, &mut SecureCache) {
-        (self.found.map(|_| Item::decode(self.scratch.record.contents()).payload), self.cache)
+        let record = self.scratch.record.contents();
+        (self.found.as_ref().map(|found| &record[found.payload.clone()]), self.cache)
     }
 
     /// Adds to `need` the most that [`Self::put`] can allocate.
     pub fn need_for_put(&self, need: &mut sealkv_secure_cache::Need, payload_len: usize) {
         let len = item::encoded_len(self.key.bytes.len(), payload_len);
-        match self.found {
-            Some(place) if self.scratch.bucket.links[place].record().slot().suits(len) => {}
+        match &self.found {
+            Some(found) if found.link.record().slot().suits(len) => {}
             Some(_) => need.records(len, 1),
             None => {
                 HashIndex::need_for_item(need, self.key.bytes.len(), payload_len);
@@ -69,23 +113,32 @@ impl<'a> Entry<'a> {
     /// A payload no longer than the one that it replaces needs no memory.
     #[inline]
     pub fn put(self, marks: Marks, payload: [&[u8]; 2]) -> Result<(), Error> {
-        let Self { index, cache, scratch, key, found } = self;
+        let Self { index, cache, scratch, key, found, loaded } = self;
         let len = item::encoded_len(key.bytes.len(), payload[0].len() + payload[1].len());
         let bucket = &mut scratch.bucket;
 
-        if let Some(place) = found {
-            let old = bucket.links[place].record().slot();
+        if let Some(Found { link, place, .. }) = found {
+            let (old, number) = (link.record().slot(), index.bucket_of(key.hash));
             let slot = cache.reallocate(old, len)?;
-            bucket.links[place] =
-                Link::new(key.hash, marks, item::write(cache, slot, key.bytes, payload)?);
-            bucket.store(cache, &index.blocks, index.bucket_of(key.hash))?;
+            let link = Link::new(key.hash, marks, item::write(cache, slot, key.bytes, payload)?);
+            if loaded {
+                bucket.links[place] = link;
+                bucket.store(cache, &index.blocks, number)?;
+            } else {
+                let mut block = cache.read_block(&index.blocks, number)?;
+                bucket::relink(&mut block, place, link);
+                cache.write_block(&index.blocks, number, &block)?;
+            }
             return if slot == old { Ok(()) } else { cache.free(old) };
         }
 
         if index.buckets == 0 {
             cache.grow_blocks(&mut index.blocks, 1)?;
+            bucket.clear();
             bucket.store(cache, &index.blocks, 0)?;
             index.buckets = 1;
+        } else if !loaded {
+            bucket.load(cache, &index.blocks, index.bucket_of(key.hash))?;
         }
         let slot = cache.allocate(len)?;
         if let Err(error) = bucket.make_room(cache) {
@@ -104,9 +157,12 @@ impl<'a> Entry<'a> {
 
     /// Removes the key, if it is present. This needs no memory.
     pub fn remove(self) -> Result<(), Error> {
-        let Self { index, cache, scratch, key, found } = self;
-        let Some(place) = found else { return Ok(()) };
-        let link = scratch.bucket.links.swap_remove(place);
+        let Self { index, cache, scratch, key, found, loaded } = self;
+        let Some(Found { link, place, .. }) = found else { return Ok(()) };
+        if !loaded {
+            scratch.bucket.load(cache, &index.blocks, index.bucket_of(key.hash))?;
+        }
+        scratch.bucket.links.swap_remove(place);
         scratch.bucket.store(cache, &index.blocks, index.bucket_of(key.hash))?;
         cache.free(link.record().slot())?;
         index.len -= 1;
@@ -115,9 +171,16 @@ impl<'a> Entry<'a> {
 
     /// Removes the key as [`Self::remove`] does, and leaves the entry ready for [`Self::put`].
     pub fn vacate(self) -> Result<Self, Error> {
-        let Self { index, cache, scratch, key, found } = self;
-        Entry { index: &mut *index, cache: &mut *cache, scratch: &mut *scratch, key, found }
-            .remove()?;
+        let Self { index, cache, scratch, key, found, loaded } = self;
+        Entry {
+            index: &mut *index,
+            cache: &mut *cache,
+            scratch: &mut *scratch,
+            key,
+            found,
+            loaded,
+        }
+        .remove()?;
         Self::find(index, cache, scratch, key)
     }
 }

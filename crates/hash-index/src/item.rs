@@ -1,5 +1,7 @@
 //! A key and its payload in one record: both lengths as LEB128, the key, then the payload.
 
+use std::ops::Range;
+
 use sealkv_secure_cache::{Error, MAX_RECORD_LEN, Record, RecordBuffer, SecureCache, Slot};
 
 use crate::Link;
@@ -19,7 +21,7 @@ pub struct Item<'a> {
 
 impl<'a> Item<'a> {
     /// Opens the record behind a link.
-    #[inline]
+    #[inline(always)]
     pub fn open(
         cache: &mut SecureCache,
         buffer: &'a mut RecordBuffer,
@@ -30,12 +32,20 @@ impl<'a> Item<'a> {
 
     /// `record` has been verified, so it is one that [`write`] made.
     #[inline]
-    pub(crate) fn decode(record: &'a [u8]) -> Self {
-        let (key_len, rest) = take_len(record);
-        let (payload_len, rest) = take_len(rest);
-        let (key, rest) = rest.split_at(key_len);
-        Self { key, payload: &rest[..payload_len] }
+    fn decode(record: &'a [u8]) -> Self {
+        let (key, payload) = spans(record);
+        Self { key: &record[key], payload: &record[payload] }
     }
+}
+
+/// Where the key and the payload lie in a verified record.
+#[inline(always)]
+pub(crate) fn spans(record: &[u8]) -> (Range<usize>, Range<usize>) {
+    let header = u64::from_le_bytes(*record.first_chunk().expect("no slot is shorter"));
+    let (key_len, first) = take_len(header);
+    let (payload_len, second) = take_len(header >> (8 * first));
+    let (start, end) = (first + second, first + second + key_len);
+    (start..end, end..end + payload_len)
 }
 
 #[inline]
@@ -44,7 +54,7 @@ pub(crate) fn encoded_len(key_len: usize, payload_len: usize) -> usize {
     digits(key_len) + digits(payload_len) + key_len + payload_len
 }
 
-#[inline]
+#[inline(always)]
 pub(crate) fn write(
     cache: &mut SecureCache,
     slot: Slot,
@@ -63,15 +73,10 @@ pub(crate) fn write(
     cache.write_record(slot, &[&header[..used], key, head, body])
 }
 
-#[inline]
-fn take_len(bytes: &[u8]) -> (usize, &[u8]) {
-    let (mut len, mut used) = (0, 0);
-    loop {
-        let byte = bytes[used];
-        len |= usize::from(byte & 0x7f) << (7 * used);
-        used += 1;
-        if byte < 0x80 {
-            return (len, &bytes[used..]);
-        }
-    }
+/// The length in the low bytes of `header`, and how many bytes it takes.
+#[inline(always)]
+fn take_len(header: u64) -> (usize, usize) {
+    let used = (!header & 0x80_8080).trailing_zeros() as usize / 8 + 1;
+    let digits = header & 0x7f | header >> 1 & 0x7f << 7 | header >> 2 & 0x7f << 14;
+    (digits as usize & ((1 << (7 * used)) - 1), used)
 }

@@ -102,11 +102,12 @@ impl HashIndex {
     /// The second step: opens the bucket, and starts fetching the record for `hash`.
     #[inline]
     pub fn prefetch_record(&self, cache: &mut SecureCache, hash: u32) -> Result<(), Error> {
-        if self.buckets > 0
-            && let Some(record) =
-                bucket::next_record(&cache.read_block(&self.blocks, self.bucket_of(hash))?, hash)
-        {
-            cache.prefetch_record(record);
+        if self.buckets > 0 {
+            let (_, link) =
+                bucket::likeliest(cache.view_block(&self.blocks, self.bucket_of(hash))?, hash);
+            if link.matches(hash) || link.is_overflow() {
+                cache.prefetch_record(link.record());
+            }
         }
         Ok(())
     }

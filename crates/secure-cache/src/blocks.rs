@@ -140,7 +140,7 @@ impl BlockStore {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn read(&mut self, array: &BlockArray, index: usize) -> Result<&Block, Fault> {
         let (offset, counter) = array.locate(index);
         let open = &mut self.open[counter as usize & (self.open.len() - 1)];

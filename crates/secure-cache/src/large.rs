@@ -62,7 +62,6 @@ impl SecureCache {
         assert_eq!(buffer.len(), block.len());
         self.guard(|Self { store, heap, .. }| {
             let counter = heap.counter_of(block.offset(), block.len());
-            store.pages.region.prefetch(block.offset(), block.len());
             let version = store.tree.get(counter)?;
             let sealed = store.pages.region.read(block.offset(), buffer);
             store.sealer.open(Place::LargeBlock(counter), version, sealed)?;

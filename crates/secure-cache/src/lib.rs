@@ -155,7 +155,14 @@ impl SecureCache {
     /// The latest contents of a block.
     #[inline]
     pub fn read_block(&mut self, array: &BlockArray, index: usize) -> Result<Block, Error> {
-        self.guard(|cache| Ok(*cache.store.read(array, index)?))
+        self.view_block(array, index).copied()
+    }
+
+    /// As [`Self::read_block`], without a copy.
+    #[inline(always)]
+    pub fn view_block(&mut self, array: &BlockArray, index: usize) -> Result<&Block, Error> {
+        self.check()?;
+        self.store.read(array, index).map_err(|fault| stop(&mut self.fault, fault))
     }
 
     /// Seals a block under a new version.
@@ -166,7 +173,8 @@ impl SecureCache {
         index: usize,
         block: &Block,
     ) -> Result<(), Error> {
-        self.guard(|cache| Ok(cache.store.write(array, index, block)?))
+        self.check()?;
+        self.store.write(array, index, block).map_err(|fault| stop(&mut self.fault, fault))
     }
 
     /// Starts fetching a block and its version into the CPU's cache.
@@ -209,19 +217,22 @@ impl SecureCache {
 
     /// Seals `parts`, joined and padded with zeros, into `slot`. Drop any earlier handle to the
     /// slot: the host can put back the bytes that it opens.
-    #[inline]
+    #[inline(always)]
     pub fn write_record(&mut self, slot: Slot, parts: &[&[u8]]) -> Result<Record, Error> {
-        self.guard(|cache| Ok(record::write(&mut cache.store, &mut cache.sealing, slot, parts)?))
+        self.check()?;
+        record::write(&mut self.store, &mut self.sealing, slot, parts)
+            .map_err(|fault| stop(&mut self.fault, fault))
     }
 
     /// Unseals a record, padding included, into `buffer`.
-    #[inline]
+    #[inline(always)]
     pub fn read_record<'a>(
         &mut self,
         record: Record,
         buffer: &'a mut RecordBuffer,
     ) -> Result<&'a [u8], Error> {
-        self.guard(|cache| Ok(record::read(&cache.store, buffer, record)?))
+        self.check()?;
+        record::read(&self.store, buffer, record).map_err(|fault| stop(&mut self.fault, fault))
     }
 
     /// Starts fetching a record into the CPU's cache.
@@ -266,4 +277,19 @@ impl SecureCache {
             }
         })
     }
+}
+
+#[cold]
+fn stop(stopped: &mut Option<Fault>, fault: Fault) -> Error {
+    *stopped = Some(fault);
+    fault.into()
+}
+
+/// Returns `value`, by way of memory.
+///
+/// Hardening against LVI puts a fence after each load whose result can reach a branch or an
+/// address. When many loads go into one value, this lets one fence on that value stand for them all.
+#[inline(always)]
+pub fn fence_once<T>(value: T) -> T {
+    std::hint::black_box(value)
 }

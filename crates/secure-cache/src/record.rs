@@ -55,22 +55,28 @@ impl RecordBuffer {
     #[inline]
     fn take(&mut self, len: usize) -> &mut [u8] {
         if self.0.len() < len {
-            self.0.resize(len.next_power_of_two(), 0);
+            return self.grow(len);
         }
+        &mut self.0[..len]
+    }
+
+    #[cold]
+    fn grow(&mut self, len: usize) -> &mut [u8] {
+        self.0.resize(len.next_power_of_two(), 0);
         &mut self.0[..len]
     }
 }
 
-#[inline]
+#[inline(always)]
 pub(crate) fn write(
     store: &mut BlockStore,
     buffer: &mut RecordBuffer,
     slot: Slot,
     parts: &[&[u8]],
 ) -> Result<Record, Fault> {
-    let sealed = buffer.take(slot.sealed_len());
-    let mut rest = &mut sealed[..slot.capacity()];
-    for part in parts {
+    let (capacity, sealed) = (slot.capacity(), buffer.take(slot.sealed_len()));
+    let mut rest = &mut sealed[..capacity];
+    for part in parts.iter().filter(|part| !part.is_empty()) {
         let (filled, after) = rest.split_at_mut(part.len());
         filled.copy_from_slice(part);
         rest = after;
@@ -81,7 +87,7 @@ pub(crate) fn write(
     Ok(Record { slot, version })
 }
 
-#[inline]
+#[inline(always)]
 pub(crate) fn read<'a>(
     store: &BlockStore,
     buffer: &'a mut RecordBuffer,

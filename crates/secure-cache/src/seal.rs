@@ -44,41 +44,42 @@ impl Sealer {
             return Err(Fault::NoncesSpent);
         }
         self.last_version = version;
-        let (body, tag) = buffer.split_last_chunk_mut::<TAG_LEN>().expect("room for a tag");
-        *tag = self
-            .cipher
-            .encrypt_inout_detached(&nonce(place, version), &[], body.into())
-            .expect("a slot is far below GCM's length limit")
-            .into();
+        self.encrypt(&nonce(place, version), buffer);
         Ok(version)
     }
 
     /// Verifies and decrypts in place. Returns the plaintext. Bytes that fail are wiped, so that the
     /// buffer's owner cannot come upon them later.
-    #[inline]
+    #[inline(always)]
     pub fn open<'a>(
         &self,
         place: Place,
         version: u64,
         sealed: Unverified<'a>,
     ) -> Result<&'a [u8], Fault> {
-        let opened = sealed.verify(|bytes| {
-            let sound = bytes.split_last_chunk_mut::<TAG_LEN>().is_some_and(|(body, tag)| {
-                self.cipher
-                    .decrypt_inout_detached(
-                        &nonce(place, version),
-                        &[],
-                        body.into(),
-                        (&*tag).into(),
-                    )
-                    .is_ok()
-            });
-            if !sound {
-                bytes.fill(0);
-            }
-            sound
-        });
+        let opened = sealed.verify(|bytes| self.decrypt(&nonce(place, version), bytes));
         opened.map(|bytes| &bytes[..bytes.len() - TAG_LEN]).ok_or(Fault::Tampered)
+    }
+
+    #[inline(never)]
+    fn decrypt(&self, nonce: &Nonce<U12>, bytes: &mut [u8]) -> bool {
+        let sound = bytes.split_last_chunk_mut::<TAG_LEN>().is_some_and(|(body, tag)| {
+            self.cipher.decrypt_inout_detached(nonce, &[], body.into(), (&*tag).into()).is_ok()
+        });
+        if !sound {
+            bytes.fill(0);
+        }
+        sound
+    }
+
+    #[inline(never)]
+    fn encrypt(&self, nonce: &Nonce<U12>, bytes: &mut [u8]) {
+        let (body, tag) = bytes.split_last_chunk_mut::<TAG_LEN>().expect("room for a tag");
+        *tag = self
+            .cipher
+            .encrypt_inout_detached(nonce, &[], body.into())
+            .expect("a slot is far below GCM's length limit")
+            .into();
     }
 }
 

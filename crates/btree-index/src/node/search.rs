@@ -2,7 +2,7 @@
 
 use std::cmp::Ordering;
 
-use sealkv_secure_cache::Error;
+use sealkv_secure_cache::{Error, fence_once};
 
 use super::{COUNTS, HEADER_LEN, HEADS, Node, Shape, WORD, first_keyed, head_of};
 use crate::blob::Blob;
@@ -42,10 +42,12 @@ impl Node<'_> {
         mut compare: impl FnMut(Blob) -> Result<Ordering, Error>,
     ) -> Result<(usize, bool), Error> {
         let (first, prefix_len) = (first_keyed(self.level()), self.header.prefix_len());
-        if !self.prefix_starts(probe) {
+        let (below, not_above) = self.count_heads(head_of(probe.inline, prefix_len));
+        let found = fence_once(below | not_above << 16 | self.alike(probe) << 32);
+        let (below, not_above, alike) = (found & 0xffff, found >> 16 & 0xffff, found >> 32);
+        if alike < prefix_len && !probe.inline.starts_with(self.prefix()) {
             return Ok((if probe.inline < self.prefix() { first } else { self.rows() }, false));
         }
-        let (below, not_above) = self.count_heads(head_of(probe.inline, prefix_len));
         let (mut low, mut high) = (below.max(first), not_above);
         while low < high {
             let middle = (low + high) / 2;
@@ -76,22 +78,19 @@ impl Node<'_> {
         let (mut index, mut sum, mut before) = (0, 0u32, 0u32);
         for &count in &self.column(COUNTS)[..self.rows() - 1] {
             sum = sum.wrapping_add(u32::from_le_bytes(count));
-            let passed = u32::from(sum <= rank);
-            index += passed as usize;
+            index += usize::from(sum <= rank);
             before = std::hint::select_unpredictable(sum <= rank, sum, before);
         }
-        (index, rank - before)
+        let found = fence_once(index << 32 | (rank - before) as usize);
+        (found >> 32, found as u32)
     }
 
+    /// How many bytes of the probe, up to sixteen, are like those where the prefix lies.
     #[inline(always)]
-    fn prefix_starts(self, probe: &Probe<'_>) -> bool {
-        let prefix_len = self.header.prefix_len();
-        if prefix_len > size_of::<u128>() {
-            return probe.inline.starts_with(self.prefix());
-        }
+    fn alike(self, probe: &Probe<'_>) -> usize {
         let start = *self.bytes[HEADER_LEN..].first_chunk().expect("a node is longer");
         let alike = (u128::from_le_bytes(start) ^ probe.start).trailing_zeros() as usize / 8;
-        alike.min(probe.inline.len()) >= prefix_len
+        alike.min(probe.inline.len())
     }
 
     /// How many heads are less than `head`, and how many are not greater.

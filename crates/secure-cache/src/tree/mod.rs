@@ -126,16 +126,16 @@ impl CounterTree {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn get(&mut self, counter: u64) -> Result<u64, Fault> {
         let (leaf, position) = self.layout.leaf_of(counter);
         let found = self.cache.find(leaf);
         self.count_lookup(leaf, found.is_some());
-        let node = match self.fetch(leaf, found)? {
-            Leaf::Cached(frame) => self.cache.bytes(frame),
-            Leaf::Held(_) => &self.path,
+        let frame = match self.fetch(leaf, found)? {
+            Leaf::Cached(frame) => frame,
+            Leaf::Held(_) => return Ok(u64::from_le_bytes(self.path.as_chunks().0[position])),
         };
-        Ok(u64::from_le_bytes(node.as_chunks::<VERSION_LEN>().0[position]))
+        Ok(u64::from_le_bytes(self.cache.bytes(frame).as_chunks::<VERSION_LEN>().0[position]))
     }
 
     #[inline]
