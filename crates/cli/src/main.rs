@@ -4,13 +4,16 @@
 mod attest;
 mod credentials;
 mod dev;
+mod doctor;
 mod failure;
 mod flags;
 mod host_config;
 mod init;
 mod keeper;
+mod measure;
 mod serve;
 mod service;
+mod sign;
 
 use std::io::{self, Write};
 use std::process::ExitCode;
@@ -37,6 +40,9 @@ enum Command {
     Serve(serve::Args),
     Keeper(keeper::Args),
     Attest(attest::Args),
+    Measure(measure::Args),
+    Sign(sign::Args),
+    Doctor(doctor::Args),
     Password(credentials::PasswordArgs),
     ClientCert(credentials::CertificateArgs),
 }
@@ -50,7 +56,9 @@ fn main() -> ExitCode {
 }
 
 fn run(command: Command) -> Result<(), Failure> {
-    sealkv_runner::check_cpu()?;
+    if !matches!(command, Command::Doctor(_)) {
+        sealkv_runner::check_cpu()?;
+    }
     // A log that cannot be written must not stop a server.
     tracing_subscriber::fmt()
         .with_writer(io::stderr)
@@ -63,6 +71,9 @@ fn run(command: Command) -> Result<(), Failure> {
         Command::Serve(args) => serve::run(args),
         Command::Keeper(args) => keeper::run(args),
         Command::Attest(args) => attest::run(args),
+        Command::Measure(args) => measure::run(args),
+        Command::Sign(args) => sign::run(args),
+        Command::Doctor(args) => doctor::run(args),
         Command::Password(args) => credentials::password(args),
         Command::ClientCert(args) => credentials::certificate(args),
     }
