@@ -5,12 +5,12 @@ use std::ops::{Bound, Index, Range};
 use sealkv_secure_cache::{Error, LargeBlock, SecureCache};
 
 use crate::node::{Node, Probe};
-use crate::pool::Frame;
+use crate::pool::{Frame, Pool};
 use crate::{Entry, Forest, Item, Tree};
 
 /// The nodes from a root to a leaf, by level, and the row taken in each.
 pub(crate) struct Path {
-    steps: Box<[Step; 256]>,
+    steps: [Step; 256],
     /// The root's level.
     pub height: u8,
 }
@@ -37,7 +37,7 @@ impl Step {
 impl Path {
     pub fn new() -> Self {
         let unused = Step { node: LargeBlock::from_bits(1), index: 0, rows: 0 };
-        Self { steps: Box::new([unused; _]), height: 0 }
+        Self { steps: [unused; _], height: 0 }
     }
 
     #[inline]
@@ -53,6 +53,30 @@ impl Path {
     /// Whether it leads to after the last entry.
     pub fn is_at_end(&self) -> bool {
         (0..=self.height).all(|level| self[level].index + u16::from(level > 0) == self[level].rows)
+    }
+
+    /// Follows the rows that `choose` picks, and returns the leaf.
+    #[inline(always)]
+    pub fn descend(
+        &mut self,
+        pool: &mut Pool,
+        cache: &mut SecureCache,
+        Tree(mut name): Tree,
+        mut choose: impl FnMut(&mut SecureCache, Node<'_>) -> Result<usize, Error>,
+    ) -> Result<Frame, Error> {
+        cache.check()?;
+        self.height = 0;
+        loop {
+            let (frame, node) = pool.visit(cache, name)?;
+            let index = choose(cache, node)?;
+            self.height = self.height.max(node.level());
+            self.steps[usize::from(node.level())] =
+                Step { node: name, index: index as u16, rows: node.rows() as u16 };
+            if node.level() == 0 {
+                return Ok(frame);
+            }
+            name = node.child(index);
+        }
     }
 }
 
@@ -163,32 +187,5 @@ impl Forest {
             (index, rank) = node.select(rank);
             Ok(index)
         })
-    }
-}
-
-impl Path {
-    /// Follows the rows that `choose` picks, and returns the leaf.
-    #[inline(always)]
-    pub fn descend(
-        &mut self,
-        pool: &mut crate::pool::Pool,
-        cache: &mut SecureCache,
-        Tree(mut name): Tree,
-        mut choose: impl FnMut(&mut SecureCache, Node<'_>) -> Result<usize, Error>,
-    ) -> Result<Frame, Error> {
-        cache.check()?;
-        let mut height = 0;
-        loop {
-            let (frame, node) = pool.visit(cache, name)?;
-            let index = choose(cache, node)?;
-            height = height.max(node.level());
-            self.steps[usize::from(node.level())] =
-                Step { node: name, index: index as u16, rows: node.rows() as u16 };
-            if node.level() == 0 {
-                self.height = height;
-                return Ok(frame);
-            }
-            name = node.child(index);
-        }
     }
 }

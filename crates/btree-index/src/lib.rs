@@ -63,6 +63,7 @@ use node::{Draft, Shape};
 use pool::Pool;
 
 /// The longest key, and the longest value: 32 MiB, and room for what a caller puts before it.
+/// Callers refuse longer ones: storing one panics.
 pub const MAX_LEN: usize = 33 << 20;
 /// The most entries in one tree. An insertion beyond that is out of memory.
 pub const MAX_ENTRIES: u64 = u32::MAX as u64;

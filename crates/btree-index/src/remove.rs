@@ -6,7 +6,7 @@
 use sealkv_secure_cache::{Error, LargeBlock, SecureCache};
 
 use crate::blob::Blob;
-use crate::node::flag;
+use crate::node::{Node, flag};
 use crate::{Forest, Item, Tree};
 
 impl Forest {
@@ -21,7 +21,7 @@ impl Forest {
         tree: Tree,
         mut dispose: impl FnMut(&mut Item<'_>) -> Result<(), E>,
     ) -> Result<bool, E> {
-        let last_row = |_: &mut _, node: crate::node::Node<'_>| Ok(node.rows().saturating_sub(1));
+        let last_row = |_: &mut _, node: Node<'_>| Ok(node.rows().saturating_sub(1));
         let leaf = self.path.descend(&mut self.pool, cache, tree, last_row)?;
         let step = self.path[0];
         for index in (0..step.rows()).rev() {

@@ -30,6 +30,14 @@ impl<'a> Probe<'a> {
         let inline = &key[..key.len().min(shape.max_inline_key)];
         Self { inline, is_long: inline.len() < key.len(), start: u128::from_le_bytes(start) }
     }
+
+    #[inline(always)]
+    fn head(&self, prefix_len: usize) -> u32 {
+        if prefix_len + WORD > size_of::<u128>() {
+            return head_of(self.inline, prefix_len);
+        }
+        ((self.start >> (8 * prefix_len)) as u32).swap_bytes()
+    }
 }
 
 impl Node<'_> {
@@ -42,7 +50,7 @@ impl Node<'_> {
         mut compare: impl FnMut(Blob) -> Result<Ordering, Error>,
     ) -> Result<(usize, bool), Error> {
         let (first, prefix_len) = (first_keyed(self.level()), self.header.prefix_len());
-        let (below, not_above) = self.count_heads(head_of(probe.inline, prefix_len));
+        let (below, not_above) = self.count_heads(probe.head(prefix_len));
         let found = fence_once(below | not_above << 16 | self.alike(probe) << 32);
         let (below, not_above, alike) = (found & 0xffff, found >> 16 & 0xffff, found >> 32);
         if alike < prefix_len && !probe.inline.starts_with(self.prefix()) {
