@@ -96,13 +96,17 @@ impl<T: Copy> Buffer<T> {
     fn grow(&mut self, more: usize) -> Result<(), OverBudget> {
         let (len, old) = (self.items.len(), self.items.capacity());
         let step = if self.charge.bytes() < LARGE_CHARGE { old } else { old / 4 };
-        let new = len.checked_add(more).ok_or(OverBudget)?.max(old + step);
+        let needed = len.checked_add(more).ok_or(OverBudget)?;
+        // Room to spare must not turn a small buffer into a large one, which is refused sooner.
+        let small = LARGE_CHARGE / size_of::<T>();
+        let new = needed.max(old + step).min(if needed <= small { small } else { usize::MAX });
         // The old and the new allocation both exist while the items move.
-        self.charge.grow(new.saturating_mul(size_of::<T>()))?;
+        let charge = self.charge.budget().charge(new.saturating_mul(size_of::<T>()))?;
         // A fragmented heap can refuse what the budget allows.
-        let grown = self.items.try_reserve_exact(new - len);
+        self.items.try_reserve_exact(new - len).map_err(|_| OverBudget)?;
+        self.charge = charge;
         self.settle();
-        grown.map_err(|_| OverBudget)
+        Ok(())
     }
 
     fn settle(&mut self) {

@@ -144,6 +144,16 @@ mod tests {
     }
 
     #[test]
+    fn a_small_buffer_grows_when_large_ones_are_refused() {
+        let budget = Budget::new(4 << 20);
+        let _large = budget.charge(3 << 20).unwrap();
+        let mut buffer = Buffer::new(&budget);
+        assert_eq!(buffer.resize(70 << 10, 0u8), Ok(()));
+        assert_eq!(buffer.resize(LARGE_CHARGE, 0), Ok(()));
+        assert_eq!(buffer.push(0), Err(OverBudget));
+    }
+
+    #[test]
     fn a_refused_buffer_keeps_its_contents() {
         let budget = Budget::new(1000);
         let mut buffer = Buffer::new(&budget);

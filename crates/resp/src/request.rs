@@ -20,6 +20,8 @@ const MAX_COUNT_LINE_LEN: usize = 23;
 /// Redis's limits before login.
 const STRANGER_ARGS: usize = 10;
 const STRANGER_VALUE_LEN: usize = 16 << 10;
+/// No login needs more, and thousands of strangers may each hold this much.
+const STRANGER_REQUEST_LEN: usize = MAX_LINE_LEN;
 
 /// Reads one connection's requests.
 pub struct Parser {
@@ -191,7 +193,9 @@ impl Parser {
         let wanted = loop {
             let Some((len, header)) = bulk_header(&input[at..])? else { break at };
             let (start, end) = (at + header, at + header + len + 2);
-            let refusal = if len > STRANGER_VALUE_LEN && trust == Trust::Stranger {
+            let refusal = if trust == Trust::Stranger
+                && (len > STRANGER_VALUE_LEN || end > STRANGER_REQUEST_LEN)
+            {
                 return Err(ProtocolError::StrangerBulkLength);
             } else if len > MAX_VALUE_LEN {
                 Refusal::ValueTooLong

@@ -6,11 +6,10 @@ use sealkv_boundary::exchange::Action;
 use sealkv_budget::{Buffer, Charge, OverBudget};
 
 use crate::Server;
-use crate::keeper_link::KeeperLink;
+use crate::keeper_link::{KeeperLink, Rank};
 use crate::lease::Uptime;
 use crate::limits::{
-    CONNECTION_COST, HANDSHAKE_COST, HANDSHAKE_LEN, LOGIN_MILLIS, OUTPUT_PER_TURN,
-    RESERVED_CONNECTIONS, SPARE_LEN,
+    CONNECTION_COST, HANDSHAKE_COST, HANDSHAKE_LEN, LOGIN_MILLIS, OUTPUT_PER_TURN, SPARE_LEN,
 };
 use crate::registry::{Addresses, Seat};
 use crate::session::{Progress, Session};
@@ -18,7 +17,7 @@ use crate::tls::{Broken, Stream, Wire};
 use crate::worker::Bench;
 
 /// The most that a handshake can come to. A connection is a client's only if this much is free.
-const FULL_HANDSHAKE_COST: usize = CONNECTION_COST + HANDSHAKE_COST + 3 * HANDSHAKE_LEN;
+const FULL_HANDSHAKE_COST: usize = CONNECTION_COST + HANDSHAKE_COST + 6 * HANDSHAKE_LEN;
 
 pub(crate) struct Connection {
     /// The peer will send no more.
@@ -49,9 +48,17 @@ struct Arrival {
     addresses: Addresses,
     opened: Uptime,
     received: usize,
-    seat: Seat,
-    /// Whether the seat is one that only the keeper may keep.
-    reserved: bool,
+    sent: usize,
+    rank: Rank,
+    /// With none, it holds a reserved place, and may stay only if it is the keeper.
+    seat: Option<Seat>,
+}
+
+impl Arrival {
+    /// rustls keeps both sides' messages, in a vector that may be twice their length.
+    fn cost(&self) -> usize {
+        CONNECTION_COST + HANDSHAKE_COST + 2 * (self.received.min(HANDSHAKE_LEN) + self.sent)
+    }
 }
 
 /// What the worker should do with a connection.
@@ -62,16 +69,17 @@ pub(crate) enum Next {
 }
 
 impl Connection {
-    /// A connection, if there is a place and memory for it.
-    pub fn open(bench: &Bench, addresses: Addresses) -> Option<Self> {
-        let Server { shares, registry, provisioned, credentials, .. } = &*bench.server;
-        let affordable = shares.clients.limit().saturating_sub(shares.clients.used())
-            >= 16 * FULL_HANDSHAKE_COST;
-        let (seat, budget, reserved) =
-            match registry.client_seat(provisioned.max_clients()).filter(|_| affordable) {
-                Some(seat) => (seat, &shares.clients, false),
-                None => (registry.reserved_seat(RESERVED_CONNECTIONS)?, &shares.reserve, true),
-            };
+    /// A place for a client, if there is one and memory for its handshake.
+    pub fn seat(server: &Server) -> Option<Seat> {
+        let clients = &server.shares.clients;
+        let affordable = clients.limit().saturating_sub(clients.used()) >= 16 * FULL_HANDSHAKE_COST;
+        server.registry.client_seat(server.provisioned.max_clients()).filter(|_| affordable)
+    }
+
+    /// A connection in a client's seat or else in a reserved place, if there is memory for it.
+    pub fn open(bench: &Bench, addresses: Addresses, seat: Option<Seat>) -> Option<Self> {
+        let Server { shares, credentials, .. } = &*bench.server;
+        let budget = if seat.is_some() { &shares.clients } else { &shares.reserve };
         Some(Self {
             ended: false,
             stalled: false,
@@ -84,22 +92,15 @@ impl Connection {
                 addresses,
                 opened: bench.now,
                 received: 0,
+                sent: 0,
+                rank: 0,
                 seat,
-                reserved,
             }),
         })
     }
 
     pub fn is_keeper(&self) -> bool {
         matches!(self.role, Role::Keeper(_))
-    }
-
-    /// When it took a place reserved for the keeper, if it holds one.
-    pub fn reserved_since(&self) -> Option<Uptime> {
-        match self.role {
-            Role::Unknown(Arrival { reserved: true, opened, .. }) => Some(opened),
-            _ => None,
-        }
     }
 
     /// Whether the passing of time, or a new policy, has given it something to do.
@@ -113,6 +114,9 @@ impl Connection {
 
     /// Keeps the peer's bytes for a turn that has room.
     pub fn defer(&mut self, bytes: &[u8], wire: &mut Wire<'_>) -> Next {
+        if let Role::Unknown(arrival) = &mut self.role {
+            arrival.received += bytes.len();
+        }
         self.set_paused(true, wire);
         self.stream.defer(bytes).map_or(Next::Close, |()| Next::Again)
     }
@@ -153,16 +157,25 @@ impl Connection {
         bench: &mut Bench,
         wire: &mut Wire<'_>,
     ) -> Result<Next, Broken> {
-        if let Role::Unknown(arrival) = &mut self.role {
-            arrival.received += bytes.len();
-            self.charge.resize(
-                CONNECTION_COST + HANDSHAKE_COST + 2 * arrival.received.min(HANDSHAKE_LEN),
-            )?;
+        match &mut self.role {
+            Role::Unknown(arrival) => {
+                arrival.received += bytes.len();
+                self.charge.resize(arrival.cost())?;
+            }
+            Role::Client(session, _) if self.paused => session.excuse_silence(bench.now),
+            _ => {}
         }
+        let room = wire.frames.room();
         self.stream.receive(bytes, wire, &mut self.input)?;
         self.ended |= self.stream.peer_closed();
-        if matches!(self.role, Role::Unknown(_)) && !self.stream.is_handshaking() {
-            self.take_role(bench, wire)?;
+        if let Role::Unknown(arrival) = &mut self.role {
+            if !self.stream.is_handshaking() {
+                self.take_role(bench, wire)?;
+            } else if wire.frames.room() < room {
+                arrival.rank = bench.server.keeper_links.next_rank();
+                arrival.sent += room - wire.frames.room();
+                self.charge.resize(arrival.cost())?;
+            }
         }
         let (next, backlog) = match &mut self.role {
             Role::Unknown(arrival)
@@ -184,6 +197,7 @@ impl Connection {
             Role::Client(session, _) => {
                 let borrowed = borrow(&mut session.output.tail, &mut bench.spare_output);
                 let result = converse(session, &mut self.input, &mut self.stream, bench, wire);
+                session.report_fault(&bench.server);
                 if borrowed {
                     session.output.compact();
                     give_back(&mut session.output.tail, &mut bench.spare_output)?;
@@ -204,20 +218,18 @@ impl Connection {
         };
         let (server, peer_key) = (&bench.server, self.stream.peer_key());
         let cost = CONNECTION_COST + self.stream.peer_certificates_size();
-        if let Some(link) = KeeperLink::accept(server, peer_key) {
+        if let Some(link) = KeeperLink::accept(server, peer_key, arrival.rank) {
             self.charge = server.shares.keeper.charge(cost)?;
             self.stream.move_to(&server.shares.keeper)?;
             self.input.move_to(&server.shares.keeper)?;
             self.role = Role::Keeper(link);
-        } else if arrival.reserved {
+        } else if let Some(seat) = arrival.seat {
+            self.charge.resize(cost)?;
+            let session = Session::new(server, arrival.addresses, peer_key, arrival.opened);
+            self.role = Role::Client(Box::new(session), seat);
+        } else {
             server.registry.rejected.fetch_add(1, Ordering::Relaxed);
             self.stream.send(b"-ERR max number of clients reached\r\n", wire)?;
-        } else {
-            self.charge.resize(cost)?;
-            self.role = Role::Client(
-                Box::new(Session::new(server, arrival.addresses, peer_key, arrival.opened)),
-                arrival.seat,
-            );
         }
         Ok(())
     }

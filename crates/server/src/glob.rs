@@ -10,6 +10,10 @@ pub(crate) struct TooCostly;
 /// recursion and no exponential case.
 pub(crate) fn matches(mut pattern: &[u8], mut text: &[u8]) -> Result<bool, TooCostly> {
     let (mut retry, mut steps) = (None, 0);
+    // Stars take no step below, but are passed over for each text.
+    if pattern.len() > GLOB_STEPS {
+        return Err(TooCostly);
+    }
     while let [byte, after @ ..] = text {
         let (matched, rest) = match pattern {
             [b'*'] => return Ok(true),

@@ -1,8 +1,10 @@
 //! The enclave's side of the conversation in [`sealkv_policy::message`].
 
-use std::sync::atomic::Ordering;
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use sealkv_budget::Buffer;
+use sealkv_engine::lock;
 use sealkv_policy::Digest;
 use sealkv_policy::message::{self, Nonce, ToEnclave, ToKeeper};
 
@@ -10,9 +12,30 @@ use crate::Server;
 use crate::lease::Moment;
 use crate::tls::Broken;
 
+/// Tells which of the keeper's connections is the newest. Only that one is heard.
+///
+/// The host can hold back the end of a handshake, with the policy that follows it, and deliver both
+/// after the owner has changed that policy. So connections rank by when the server answered their
+/// hello: the keeper sends nothing before that, and dials again only after it has given up.
+#[derive(Default)]
+pub(crate) struct KeeperLinks {
+    answered: AtomicU64,
+    /// Held while a link acts, or the host could suspend an old link's thread past its check.
+    newest: Mutex<Rank>,
+}
+
+/// A handshake's place among those that the server has answered.
+pub(crate) type Rank = u64;
+
+impl KeeperLinks {
+    pub fn next_rank(&self) -> Rank {
+        self.answered.fetch_add(1, Ordering::Relaxed) + 1
+    }
+}
+
 /// A connection whose peer has proved the pinned key. Nothing else can provision the server.
 pub(crate) struct KeeperLink {
-    number: u64,
+    rank: Rank,
     state: State,
 }
 
@@ -25,12 +48,10 @@ enum State {
 }
 
 impl KeeperLink {
-    /// A link, if `peer_key` is the keeper's. It replaces any earlier one.
-    pub fn accept(server: &Server, peer_key: Option<Digest>) -> Option<Self> {
-        (peer_key == Some(server.launch.keeper)).then(|| Self {
-            number: server.keeper_links.fetch_add(1, Ordering::Relaxed) + 1,
-            state: State::AwaitingProvision,
-        })
+    /// A link, if `peer_key` is the keeper's. Once run, it replaces any of a lower rank.
+    pub fn accept(server: &Server, peer_key: Option<Digest>, rank: Rank) -> Option<Self> {
+        (peer_key == Some(server.launch.keeper))
+            .then_some(Self { rank, state: State::AwaitingProvision })
     }
 
     /// Acts on the messages in `input`, asks for a heartbeat if one is due, and calls `send` with
@@ -41,9 +62,11 @@ impl KeeperLink {
         input: &mut Buffer,
         mut send: impl FnMut(&[u8]) -> Result<(), Broken>,
     ) -> Result<(), Broken> {
-        if server.keeper_links.load(Ordering::Relaxed) != self.number {
+        let mut newest = lock(&server.keeper_links.newest);
+        if *newest > self.rank {
             return Err(Broken);
         }
+        *newest = self.rank;
         let mut send = |message: ToKeeper| send(&message::encode(&message).map_err(|_| Broken)?);
         while let Some(decoded) = message::decode(input).transpose() {
             let (message, len) = match decoded {

@@ -4,7 +4,10 @@
 //! keeper's last time, and a lease is bounded by a count of requests as well as by that clock.
 
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{
+    AtomicU64,
+    Ordering::{Acquire, Relaxed, Release},
+};
 
 use sealkv_engine::{UnixMillis, lock};
 
@@ -93,15 +96,16 @@ impl Lease {
 
     /// Grants the lease that was asked for at `asked`.
     pub fn renew(&self, asked: Moment, terms: sealkv_policy::Lease) {
-        self.ends_at.store(asked.uptime.saturating_add(terms.millis), Relaxed);
-        self.ends_after.store(asked.served.saturating_add(terms.requests), Relaxed);
+        self.ends_at.store(asked.uptime.saturating_add(terms.millis), Release);
+        self.ends_after.store(asked.served.saturating_add(terms.requests), Release);
     }
 
-    /// Counts up to `wanted` requests against the lease, and says how many it allows.
+    /// Counts up to `wanted` requests against the lease, and says how many it allows. Read the
+    /// store's time after this, or it may be older than the heartbeat that allowed them.
     #[inline]
     pub fn admit(&self, wanted: usize) -> usize {
-        let (ends_after, mut allowed) = (self.ends_after.load(Relaxed), 0);
-        if self.uptime() < self.ends_at.load(Relaxed) {
+        let (ends_after, mut allowed) = (self.ends_after.load(Acquire), 0);
+        if self.uptime() < self.ends_at.load(Acquire) {
             self.served.update(Relaxed, Relaxed, |served| {
                 allowed = ends_after.saturating_sub(served).min(wanted as u64);
                 served + allowed

@@ -19,7 +19,7 @@ mod session;
 mod tls;
 mod worker;
 
-use std::sync::atomic::{AtomicU8, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU8, Ordering};
 use std::sync::{Arc, Mutex};
 
 use sealkv_attest::{EvidenceError, Identity, KeyError};
@@ -33,6 +33,7 @@ pub use commands::{is_command, reference};
 pub use limits::{MAX_WORKERS, MIN_HEAP_SIZE};
 pub use worker::Worker;
 
+use keeper_link::KeeperLinks;
 use lease::Lease;
 use limits::Shares;
 use provision::Provisioned;
@@ -62,8 +63,7 @@ pub struct Server {
     provisioned: Provisioned,
     lease: Lease,
     registry: Registry,
-    /// Counts the keeper's connections. Only the newest is heard.
-    keeper_links: AtomicU64,
+    keeper_links: KeeperLinks,
     /// The last [`Notice`] that the host was given.
     announced: AtomicU8,
 }
@@ -116,7 +116,7 @@ impl Server {
             provisioned: Provisioned::default(),
             lease: Lease::default(),
             registry: Registry::default(),
-            keeper_links: AtomicU64::new(0),
+            keeper_links: KeeperLinks::default(),
             announced: AtomicU8::new(0),
         }))
     }

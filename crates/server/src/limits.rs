@@ -22,6 +22,8 @@ pub(crate) const OUTPUT_HIGH_WATER: usize = 64 * KIB;
 pub(crate) const OUTPUT_PER_TURN: usize = 256 * KIB;
 /// Output beyond this waits in untrusted memory, sealed.
 pub(crate) const OUTPUT_IN_ENCLAVE: usize = MIB;
+/// The most output that waits for one connection. A short request can ask for terabytes.
+pub(crate) const OUTPUT_LEN: usize = 1 << 30;
 /// Room for any error or short reply. It is reserved before each command runs.
 pub(crate) const SHORT_REPLY_LEN: usize = KIB;
 /// The size of a worker's own input and output buffers. Connections borrow them, so small requests
@@ -45,11 +47,13 @@ pub(crate) const HANDSHAKE_LEN: usize = 16 * KIB;
 /// The longest certificate chain, from a client or from the keeper.
 pub(crate) const CHAIN_LEN: usize = 8 * KIB;
 /// What a connection takes with empty buffers: its TLS keys and state, session and registration.
+/// `tests/heap.rs` checks this and the next against the allocator.
 pub(crate) const CONNECTION_COST: usize = 8 * KIB;
-/// What a handshake in progress takes besides, beyond copies of the peer's bytes.
-pub(crate) const HANDSHAKE_COST: usize = 20 * KIB;
-/// Connections beyond the policy's limit that may shake hands, in case one is the keeper.
-pub(crate) const RESERVED_CONNECTIONS: usize = 64;
+/// What a handshake in progress takes besides, beyond a transcript of its messages.
+pub(crate) const HANDSHAKE_COST: usize = CHAIN_LEN;
+/// Connections beyond the policy's limit that may shake hands, in case one is the keeper. Each
+/// worker has an equal share.
+pub(crate) const RESERVED_CONNECTIONS: usize = MAX_WORKERS;
 /// The longest client name or library name.
 pub(crate) const LABEL_LEN: usize = KIB;
 /// The most steps in matching one glob pattern against one text.
@@ -61,7 +65,8 @@ const WORKER_COST: usize = 5 * MIB;
 const SHARD_COST: usize = MIB;
 /// The bookkeeping for one chunk of untrusted memory and its pages.
 const CHUNK_COST: usize = 640;
-const RESERVE_BYTES: usize = 6 * MIB;
+/// The costliest handshake in each reserved place.
+const RESERVE_BYTES: usize = RESERVED_CONNECTIONS * 128 * KIB;
 /// Its messages, the policy that they decode to, and the one before.
 const KEEPER_BYTES: usize = 4 * MIB;
 const LEAST_CLIENT_BYTES: usize = 48 * MIB;

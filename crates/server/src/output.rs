@@ -10,7 +10,7 @@ use sealkv_budget::{Budget, Buffer, Charge};
 use sealkv_engine::{Error, Fault, Parcel, Spool, lock};
 use sealkv_resp::{Header, Protocol, Reply};
 
-use crate::limits::OUTPUT_IN_ENCLAVE;
+use crate::limits::{OUTPUT_IN_ENCLAVE, OUTPUT_LEN};
 
 /// A queue holds up to twice its length while it grows.
 const SEGMENT_COST: usize = 3 * size_of::<Segment>();
@@ -174,6 +174,9 @@ impl Output {
 
     #[cold]
     fn grow(&mut self, more: usize) -> bool {
+        if self.len() >= OUTPUT_LEN {
+            return false;
+        }
         if self.tail.len() >= OUTPUT_IN_ENCLAVE || self.tail.reserve(more).is_err() {
             self.spill();
         }

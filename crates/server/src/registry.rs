@@ -14,7 +14,6 @@ use crate::lease::Uptime;
 #[derive(Default)]
 pub(crate) struct Registry {
     clients: Arc<AtomicUsize>,
-    reserved: Arc<AtomicUsize>,
     last_id: AtomicU64,
     cards: Cards,
     pub rejected: AtomicU64,
@@ -60,12 +59,10 @@ pub(crate) struct Registration {
 impl Registry {
     /// One of `most` places for clients.
     pub fn client_seat(&self, most: usize) -> Option<Seat> {
-        Seat::take(&self.clients, most)
-    }
-
-    /// One of `most` places for connections that are welcome only if they are the keeper's.
-    pub fn reserved_seat(&self, most: usize) -> Option<Seat> {
-        Seat::take(&self.reserved, most)
+        self.clients
+            .fetch_update(Relaxed, Relaxed, |taken| (taken < most).then_some(taken + 1))
+            .ok()
+            .map(|_| Seat(self.clients.clone()))
     }
 
     pub fn register(&self, addresses: Addresses, now: Uptime, budget: &Budget) -> Registration {
@@ -98,15 +95,6 @@ impl Registry {
     /// Visits every card, oldest first.
     pub fn each<E>(&self, mut visit: impl FnMut(u64, &Card) -> Result<(), E>) -> Result<(), E> {
         lock(&self.cards).iter().try_for_each(|(id, card)| visit(*id, &lock(card)))
-    }
-}
-
-impl Seat {
-    fn take(count: &Arc<AtomicUsize>, most: usize) -> Option<Self> {
-        count
-            .fetch_update(Relaxed, Relaxed, |taken| (taken < most).then_some(taken + 1))
-            .ok()
-            .map(|_| Self(count.clone()))
     }
 }
 

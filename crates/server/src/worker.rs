@@ -11,7 +11,7 @@ use sealkv_engine::Hasher;
 use crate::Server;
 use crate::connection::{Connection, Next};
 use crate::lease::{HostClock, Uptime};
-use crate::limits::{SPARE_LEN, TICK_MILLIS, TURN_ROOM};
+use crate::limits::{RESERVED_CONNECTIONS, SPARE_LEN, TICK_MILLIS, TURN_ROOM};
 use crate::registry::Addresses;
 use crate::tls::Wire;
 
@@ -23,6 +23,8 @@ pub struct Worker {
     connections: BTreeMap<ConnectionId, Box<Connection>>,
     /// Connections with work left, each at most once.
     ready: VecDeque<ConnectionId>,
+    /// Connections in this worker's share of the places reserved for the keeper, oldest first.
+    reserved: VecDeque<ConnectionId>,
     /// The keeper's connection, if it is on this worker.
     keeper: Option<ConnectionId>,
     clock: HostClock,
@@ -81,6 +83,7 @@ impl Worker {
             frames: Frames::default(),
             connections: BTreeMap::new(),
             ready: VecDeque::new(),
+            reserved: VecDeque::new(),
             keeper: None,
             clock: HostClock::default(),
             last_tick: 0,
@@ -101,7 +104,9 @@ impl Worker {
         if let Some(id) = self.keeper {
             self.serve(id, &mut []);
         }
-        let waiting = self.ready.len();
+        // One goes ahead of the events, so that busy clients cannot keep the queue from moving.
+        let waiting = self.ready.len().saturating_sub(1);
+        self.serve_waiting(1);
         events.for_each(|event| self.handle(event));
         self.serve_waiting(waiting);
         self.do_chores();
@@ -140,19 +145,20 @@ impl Worker {
 
     fn open(&mut self, id: ConnectionId, addresses: Addresses) {
         self.forget(id);
-        let connection = Connection::open(&self.bench, addresses).or_else(|| {
-            // Strangers must not keep the keeper out by sitting in the places reserved for it.
-            let reserved = self
-                .connections
-                .iter()
-                .filter_map(|(id, connection)| Some((connection.reserved_since()?, *id)));
-            self.close(reserved.min()?.1);
-            Connection::open(&self.bench, addresses)
-        });
-        match connection {
-            Some(connection) => drop(self.connections.insert(id, Box::new(connection))),
-            None => Wire { frames: &mut self.frames, id }.act(Action::Close),
+        let seat = Connection::seat(&self.bench.server);
+        let reserved = seat.is_none();
+        // Strangers must not keep the keeper out by sitting in the places reserved for it.
+        if reserved
+            && self.reserved.len() >= RESERVED_CONNECTIONS / self.bench.server.workers()
+            && let Some(&oldest) = self.reserved.front()
+        {
+            self.close(oldest);
         }
+        let Some(connection) = Connection::open(&self.bench, addresses, seat) else {
+            return Wire { frames: &mut self.frames, id }.act(Action::Close);
+        };
+        self.connections.insert(id, Box::new(connection));
+        self.reserved.extend(reserved.then_some(id));
     }
 
     fn change(&mut self, id: ConnectionId, change: impl FnOnce(&mut Connection)) {
@@ -170,8 +176,9 @@ impl Worker {
         } else {
             connection.defer(bytes, wire)
         };
-        if connection.is_keeper() && self.keeper != Some(id) {
+        if connection.is_keeper() && self.keeper != Some(id) && !matches!(next, Next::Close) {
             self.keeper = Some(id);
+            self.reserved.retain(|&reserved| reserved != id);
         }
         match next {
             Next::Wait => {}
@@ -221,6 +228,7 @@ impl Worker {
         if connection.queued {
             self.ready.retain(|&queued| queued != id);
         }
+        self.reserved.retain(|&reserved| reserved != id);
         self.keeper.take_if(|&mut keeper| keeper == id);
         connection.end(&self.bench.server);
         true

@@ -100,18 +100,36 @@ impl Session {
         if self.is_unwelcome(bench) {
             self.state.closing = true;
         }
-        if self.has_stalled_request(bench.now) {
-            self.abandon_request(STALLED);
-        }
-        let progress = self.run_batches(input, bench);
+        let mut progress = self.run_batches(input, bench);
         if self.done == self.batch.len() {
             input.consume(std::mem::take(&mut self.parsed));
             if self.arrived.0 != input.len() {
                 self.arrived = (input.len(), bench.now);
             }
         }
+        if progress == Progress::Idle
+            && self.has_stalled_request(bench.now)
+            && self.abandon_request(STALLED)
+        {
+            progress = Progress::Yielded;
+        }
         self.state.publish(self.output.protocol);
         progress
+    }
+
+    /// Notes that the host has been holding the client's bytes back until `now`, as it was told to.
+    pub fn excuse_silence(&mut self, now: Uptime) {
+        self.arrived.1 = now;
+    }
+
+    /// Stops the store if the spool has failed a check.
+    #[inline]
+    pub fn report_fault(&self, server: &Server) {
+        if let Some(fault) = self.output.fault()
+            && let Some(store) = server.provisioned.store()
+        {
+            store.stop(fault);
+        }
     }
 
     /// Sizes `input` for the request that is partly here. A large one that cannot have its memory
@@ -145,8 +163,8 @@ impl Session {
         self.output.roll_back(0);
         if let Some(store) = server.provisioned.store() {
             self.state.unwatch(&mut store.keyspace());
-            self.output.fault().into_iter().for_each(|fault| store.stop(fault));
         }
+        self.report_fault(server);
     }
 
     fn is_late(&self, now: Uptime) -> bool {
@@ -175,8 +193,9 @@ impl Session {
         if self.state.delayed_until.is_some_and(|until| bench.now < until) {
             return Progress::Delayed;
         }
-        self.state.delayed_until = None;
-        if self.state.closing || self.output.len() >= OUTPUT_HIGH_WATER {
+        // The answer to a failed login goes out before the next one can hold it back again.
+        let waited = self.state.delayed_until.take().is_some();
+        if self.state.closing || waited || self.output.len() >= OUTPUT_HIGH_WATER {
             return if self.state.closing { Progress::Closing } else { Progress::OutputFull };
         }
         self.output.compact();
@@ -186,18 +205,19 @@ impl Session {
             *hasher = store.map(Store::hasher);
         }
         for _ in 0..BATCHES_PER_TURN {
-            let mut engine = store.map(Store::keyspace).zip(hasher.as_mut());
-            if self.done == self.batch.len() {
+            let fresh = self.done == self.batch.len();
+            if fresh {
                 self.parse_batch(input);
                 if self.batch.is_empty() {
                     return Progress::Idle;
                 }
-                if let Some((keyspace, hasher)) = &mut engine {
-                    self.look_ahead(input, keyspace, hasher);
-                }
+            }
+            let mut allowance = server.lease.admit(self.batch.len() - self.done);
+            let mut engine = store.map(Store::keyspace).zip(hasher.as_mut());
+            if fresh && let Some((keyspace, hasher)) = &mut engine {
+                self.look_ahead(input, keyspace, hasher);
             }
             self.state.active = *now;
-            let mut allowance = 0;
             while let Some(job) = self.batch.get(self.done) {
                 if !self.output.make_room(SHORT_REPLY_LEN) {
                     self.state.closing = self.output.len() == 0;
@@ -206,9 +226,6 @@ impl Session {
                     } else {
                         Progress::OutputFull
                     };
-                }
-                if allowance == 0 {
-                    allowance = server.lease.admit(self.batch.len() - self.done);
                 }
                 match job {
                     Job::Run(Request { start, spans, listed, hash }) => {

@@ -16,6 +16,10 @@ const FLIGHT_LEN: usize = 32 << 10;
 /// Room for the overhead of the records in one piece of output, and for a key update.
 const SEALING_ROOM: usize = 1 << 10;
 
+/// More than a record, or a handshake. rustls would keep all the records of an unfinished message,
+/// which come to over a megabyte if each holds one byte.
+const PENDING_LEN: usize = 32 << 10;
+
 pub(crate) struct Stream {
     tls: UnbufferedServerConnection,
     /// The peer's bytes that are not yet processed: usually nothing, or part of a record.
@@ -121,15 +125,13 @@ impl Stream {
             pending.extend(bytes)?;
             let used = pump(tls, peer_closed, pending, wire, Some(plaintext), Then::Wait)?;
             pending.consume(used);
-            if pending.is_empty() {
-                pending.trim(0);
-            }
+            pending.trim(2 * pending.len());
         }
         // Whatever follows the peer's close is never read.
         if *peer_closed {
             pending.reset(0);
         }
-        Ok(())
+        if pending.len() > PENDING_LEN { Err(Broken) } else { Ok(()) }
     }
 
     /// Encrypts a piece of output. Call [`Self::receive`] after any [`Self::defer`] first.
