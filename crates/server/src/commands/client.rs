@@ -10,9 +10,11 @@ use crate::lease::Uptime;
 use crate::limits::LABEL_LEN;
 use crate::registry::Card;
 
+/// Unlike its subcommands, it is in no category of its own.
+pub(super) const PARENT: &[Command] = &[Command::new("client", -2, 0, &[], help, "")];
+
 #[rustfmt::skip]
 pub(super) const COMMANDS: &[Command] = &Command::all_in(Category::Connection, [
-    Command::new("client", -2, 0, &[], help, ""),
     Command::new("client|id", 2, 0, &[], id, ""),
     Command::new("client|setname", 3, 0, &[], setname, "name"),
     Command::new("client|getname", 2, 0, &[], getname, ""),

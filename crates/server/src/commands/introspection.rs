@@ -66,7 +66,10 @@ fn list(call: &mut Call<'_, '_>) -> Outcome {
             Some((b"aclcat", name)) => {
                 Category::named(name).is_some_and(|category| command.is_in(category))
             }
-            Some((b"pattern", pattern)) => glob::matches(pattern, command.name.as_bytes())?,
+            Some((b"pattern", pattern)) if pattern.len() > crate::limits::LABEL_LEN => false,
+            Some((b"pattern", pattern)) => {
+                glob::matches(&pattern.to_ascii_lowercase(), command.name.as_bytes())?
+            }
             Some((b"module", _)) => false,
             Some(_) => return Err(SYNTAX),
         };

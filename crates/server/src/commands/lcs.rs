@@ -10,8 +10,9 @@ pub(super) const COMMANDS: &[Command] = &Command::all_in(Category::String, [
     Command::new("lcs", -3, READ, &[Keys::At(1, Read), Keys::At(2, Read)], lcs, "key1 key2 [LEN] [IDX] [MINMATCHLEN n] [WITHMATCHLEN]"),
 ]);
 
-/// The table has a cell for each pair of positions. This bounds its memory, and the time to fill it.
-const MAX_CELLS: usize = 1 << 25;
+/// The table has a cell for each pair of positions. Redis's cells take four bytes, and its table
+/// may be as large as a value. This bounds the memory, and the time to fill it.
+const MAX_CELLS: usize = sealkv_resp::MAX_VALUE_LEN / 4;
 
 /// Bytes that match one after another: where they start in each string, and how many they are.
 #[derive(Clone, Copy)]
@@ -84,7 +85,7 @@ fn common_runs(call: &Call<'_, '_>, a: &[u8], b: &[u8]) -> Outcome<Buffer<Run>> 
             "ERR Insufficient memory, transient memory for LCS exceeds proto-max-bulk-len",
         ));
     }
-    // The shorter string has under 2^13 bytes, so a length fits.
+    // The shorter string has under 2^12 bytes, so a length fits.
     let mut lens = Buffer::<u16>::new(call.budget());
     lens.resize(cells, 0)?;
     for (i, left) in a.iter().enumerate() {

@@ -2,13 +2,12 @@
 
 use std::fmt::Write;
 
+use rustc_apfloat::Float;
 use rustc_apfloat::ieee::X87DoubleExtended;
-use rustc_apfloat::{Float, Round, Status};
 
+use super::strtod::strtod;
 use super::{Failure, Outcome};
 
-/// Redis reads no longer number.
-const MAX_LEN: usize = 5 * 1024 - 1;
 /// Redis prints 17 decimals.
 const SCALE: u128 = 10u128.pow(17);
 const EXPONENT_BIAS: i32 = 16383 + 63;
@@ -19,26 +18,9 @@ pub(super) struct LongDouble(X87DoubleExtended);
 impl LongDouble {
     pub const ZERO: Self = Self(X87DoubleExtended::ZERO);
 
-    /// A decimal number within range, or an infinity.
+    /// A number within range, or an infinity.
     pub fn parse(text: &[u8]) -> Option<Self> {
-        let text = str::from_utf8(text).ok().filter(|text| text.len() <= MAX_LEN)?;
-        // The standard library checks the syntax, so that the other parser sees only numbers.
-        let rough = text.parse::<f64>().ok().filter(|rough| !rough.is_nan())?;
-        if text.ends_with(|last: char| last.is_ascii_alphabetic()) {
-            return Some(Self(if rough < 0.0 {
-                -X87DoubleExtended::INFINITY
-            } else {
-                X87DoubleExtended::INFINITY
-            }));
-        }
-        if text.split_once(['e', 'E']).is_some_and(|(_, exponent)| exponent.parse::<i16>().is_err())
-        {
-            return None;
-        }
-        let parsed = X87DoubleExtended::from_str_r(text, Round::NearestTiesToEven).ok()?;
-        let lost = parsed.value.is_infinite()
-            || (parsed.value.is_zero() && parsed.status.contains(Status::INEXACT));
-        (!lost).then_some(Self(parsed.value))
+        strtod(text).filter(|parsed| parsed.is_in_range).map(|parsed| Self(parsed.value))
     }
 
     pub fn is_finite(self) -> bool {

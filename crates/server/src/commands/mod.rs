@@ -18,6 +18,7 @@ mod reference;
 mod scan;
 mod spec;
 mod strings;
+mod strtod;
 mod table;
 mod transaction;
 
@@ -42,6 +43,7 @@ const GROUPS: &[(&str, &[Command])] = &[
     ("generic", expiry::COMMANDS),
     ("transactions", transaction::COMMANDS),
     ("connection", connection::COMMANDS),
+    ("connection", client::PARENT),
     ("connection", client::COMMANDS),
     ("server", info::COMMANDS),
     ("server", config::COMMANDS),

@@ -29,11 +29,15 @@ impl Pattern<'_> {
 }
 
 impl<'a> Scan<'a> {
+    /// As C's `strtoul` reads it: a negative one wraps, and an empty one is zero.
     pub fn cursor(text: &[u8]) -> Outcome<u64> {
-        str::from_utf8(text)
-            .ok()
-            .and_then(|text| text.parse().ok())
-            .ok_or(Failure::Fixed("ERR invalid cursor"))
+        let number = |digits: &[u8]| str::from_utf8(digits).ok()?.parse::<u64>().ok();
+        match text {
+            [] => Some(0),
+            [b'-', b'0'..=b'9', ..] => number(&text[1..]).map(u64::wrapping_neg),
+            _ => number(text),
+        }
+        .ok_or(Failure::Fixed("ERR invalid cursor"))
     }
 
     /// Reads the cursor at `position`, and the options after it.
