@@ -2,7 +2,7 @@
 
 use std::env;
 use std::net::{Ipv4Addr, TcpListener};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use tempfile::TempDir;
@@ -28,15 +28,19 @@ impl Valkey {
 
     /// Starts one, and waits until it serves. If Valkey is not installed, [`skip`]s.
     pub fn start() -> Option<Self> {
-        let server = Self::tool("valkey-server")?;
+        Some(Self::start_program(&Self::tool("valkey-server")?))
+    }
+
+    /// Starts this `valkey-server` or `redis-server`.
+    pub fn start_program(server: &Path) -> Self {
         // Valkey cannot pick a port, and another test may take the one picked here.
-        Some(eventually("a free port", || {
+        eventually("a free port", || {
             let free =
                 TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).and_then(|free| free.local_addr());
             let port = free.expect("loopback has a free port").port();
             let dir = TempDir::new().expect("a temporary folder");
             let process = Process::spawn(
-                Command::new(&server)
+                Command::new(server)
                     .args(["--bind", "127.0.0.1", "--port", &port.to_string(), "--save", ""])
                     .current_dir(dir.path()),
             );
@@ -46,7 +50,7 @@ impl Valkey {
             });
             assert!(is_ready || process.log().contains("already in use"), "Valkey did not start");
             is_ready.then_some(Self { process, port, _dir: dir })
-        }))
+        })
     }
 
     /// A new connection.

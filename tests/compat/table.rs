@@ -1,0 +1,146 @@
+//! The command table: that every row is tested, and that it says what the peer's says.
+
+use std::collections::BTreeSet;
+
+use sealkv_testkit::{Server, Value};
+
+use crate::command::Command;
+use crate::generator::Generator;
+use crate::pair::Pair;
+use crate::rules::{COMMON, Rule, THEMES};
+use crate::template::{self, Node};
+use crate::words::Words;
+
+/// The tests of commands that the generator does not send.
+const NAMED_TESTS: &[&str] = &[include_str!("connection.rs"), include_str!("table.rs")];
+
+/// The flags that sealkv reports. Redis's others are about scripts, replicas and loading.
+const FLAGS: [&str; 7] =
+    ["write", "readonly", "denyoom", "admin", "fast", "no_auth", "movablekeys"];
+
+/// Commands that Redis does not have.
+const OWN: &[&str] = &["range"];
+
+fn rules() -> impl Iterator<Item = Rule> {
+    THEMES.iter().flat_map(|theme| theme.rules).chain(COMMON).copied()
+}
+
+/// Every name that a rule can start with.
+pub fn generated_names() -> BTreeSet<String> {
+    fn first_words(nodes: &[Node]) -> Vec<String> {
+        match &nodes[0] {
+            Node::Literal(name) => vec![name.to_string()],
+            Node::Choice(choices) => choices.iter().flat_map(|nodes| first_words(nodes)).collect(),
+            _ => panic!("a rule starts with a name"),
+        }
+    }
+    rules().flat_map(|(_, text)| first_words(&template::parse(text))).collect()
+}
+
+fn names(reply: &Value) -> BTreeSet<String> {
+    reply.items().iter().map(|name| name.text().into()).collect()
+}
+
+#[test]
+fn every_command_is_generated_or_has_a_named_test() {
+    let (server, generated) = (Server::start(), generated_names());
+    let mut untested = names(&server.client().run("COMMAND LIST"));
+    assert!(untested.contains("get") && untested.contains("client|id"));
+    untested.retain(|name| {
+        let typed = name.replace('|', " ").to_uppercase();
+        let uses =
+            ["\"", "; "].map(|start| [" ", ";", "\""].map(|end| format!("{start}{typed}{end}")));
+        let is_used = |source: &&str| uses.as_flattened().iter().any(|text| source.contains(text));
+        !generated.contains(&typed) && !NAMED_TESTS.iter().any(is_used)
+    });
+    assert!(untested.is_empty(), "no rule and no named test has {untested:?}");
+}
+
+#[test]
+fn arity_flags_keys_and_categories_are_the_peers() {
+    let Some(pair) = Pair::start(1) else { return };
+    let mut differences = Vec::new();
+    for protocol in [2, 3] {
+        let mut link = pair.link('a', protocol);
+        for name in names(&link.ours.run("COMMAND LIST")) {
+            let (ours, theirs) = link.exchange(&Command::parse(&format!("COMMAND INFO {name}")));
+            if OWN.contains(&name.as_str()) {
+                assert_eq!(crate::compare::leaves(&theirs), [], "the peer has {name}");
+                continue;
+            }
+            let [ours, theirs] = [ours, theirs].map(|reply| {
+                let mut row = reply.items()[0].items().to_vec();
+                assert_eq!(row.len(), 10);
+                if let Value::Array(flags) | Value::Set(flags) = &mut row[2] {
+                    flags.retain(|flag| FLAGS.contains(&flag.text()));
+                }
+                row.into_iter().take(7).map(Value::sorted).collect::<Vec<_>>()
+            });
+            if ours != theirs {
+                differences.push(format!("sealkv: {ours:?}\n  peer: {theirs:?}"));
+            }
+        }
+    }
+    assert!(differences.is_empty(), "{}", differences.join("\n"));
+}
+
+/// Locking and access control rest on the keys that the table finds.
+#[test]
+fn the_keys_of_generated_commands_are_the_peers() {
+    let Some(pair) = Pair::start(1) else { return };
+    let mut link = pair.link('a', 2);
+    let mut generator = Generator::new(Words::new(0, vec!["string"], [0, 1]), rules());
+    for _ in 0..5000 {
+        let command = generator.next();
+        if link.can_check(&command) {
+            link.check(&Command([Command::parse("COMMAND GETKEYS").0, command.0].concat()));
+        }
+    }
+}
+
+#[test]
+fn the_table_is_listed_counted_and_filtered() {
+    let Some(pair) = Pair::start(1) else { return };
+    let mut link = pair.link('a', 3);
+    let all = names(&link.ours.run("COMMAND LIST"));
+    let count = all.iter().filter(|name| !name.contains('|')).count();
+    assert_eq!(link.ours.run("COMMAND COUNT").integer(), count as i64);
+    assert_eq!(link.ours.run("COMMAND").items().len(), count);
+    assert!(matches!(link.ours.run("COMMAND DOCS"), Value::Map(docs) if docs.len() == count));
+
+    let categories = names(&link.ours.run("ACL CAT"));
+    assert!(categories.is_subset(&names(&link.theirs.run("ACL CAT"))));
+    let by_category = categories.iter().flat_map(|name| {
+        [format!("ACL CAT {name}"), format!("COMMAND LIST FILTERBY ACLCAT {name}")]
+    });
+    let others = ["PATTERN GET*", "PATTERN client|*", "ACLCAT nosuch", "MODULE nosuch"];
+    for line in by_category.chain(others.map(|filter| format!("COMMAND LIST FILTERBY {filter}"))) {
+        let (ours, theirs) = link.exchange(&Command::parse(&line));
+        let [ours, theirs] = [ours, theirs].map(|reply| {
+            let mut shared = &names(&reply) & &all;
+            shared.retain(|name| !OWN.contains(&name.as_str()));
+            shared
+        });
+        assert_eq!(ours, theirs, "{line}");
+    }
+    link.run(
+        "COMMAND INFO nosuch; COMMAND DOCS nosuch; COMMAND NOSUCH; COMMAND COUNT x; ACL CAT nosuch",
+    );
+    link.run(
+        "COMMAND LIST x; COMMAND LIST FILTERBY x y; COMMAND LIST FILTERBY PATTERN; ACL CAT a b",
+    );
+}
+
+#[test]
+fn help_names_every_subcommand() {
+    let server = Server::start();
+    let mut client = server.client();
+    let all = names(&client.run("COMMAND LIST"));
+    for line in ["ACL HELP", "CLIENT HELP", "COMMAND HELP", "CONFIG HELP"] {
+        let (help, parent) = (names(&client.run(line)), line.replace(" HELP", "|").to_lowercase());
+        for name in all.iter().filter(|name| name.starts_with(&parent)) {
+            let typed = name.replace('|', " ").to_uppercase();
+            assert!(help.iter().any(|line| line.starts_with(&typed)), "{line} lacks {typed}");
+        }
+    }
+}

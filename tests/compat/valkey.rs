@@ -1,0 +1,78 @@
+//! Where Valkey 9.1 differs from Redis 7.2. sealkv follows 7.2, and nothing else is excused.
+
+use sealkv_testkit::Value;
+
+use crate::command::Command;
+use crate::pair::Pair;
+
+struct Difference {
+    /// Commands that show it, on an empty database.
+    example: &'static str,
+    /// Redis 7.2's last reply to them.
+    reply: &'static str,
+    excuse: Excuse,
+}
+
+enum Excuse {
+    /// Valkey does something else, so such a command is not sent. It is told of an open transaction.
+    Unsent(fn(&Command, bool) -> bool),
+    /// Valkey has the same effect, with another reply. It is given sealkv's reply, then Valkey's.
+    Reply(fn(&Command, &str, &str) -> bool),
+}
+
+#[rustfmt::skip]
+const DIFFERENCES: &[Difference] = &[
+    // Valkey also aborts the transaction.
+    Difference {
+        example: "MULTI; MULTI; WATCH k; EXEC", reply: "*[]",
+        excuse: Excuse::Unsent(|command, in_transaction| in_transaction && command.is("MULTI WATCH")),
+    },
+    // Valkey refuses a negative or empty cursor.
+    Difference {
+        example: "SCAN ''", reply: "*[$\"0\", *[]]",
+        excuse: Excuse::Unsent(|command, _| command.is("SCAN") && command.integer(1) != Some(0)),
+    },
+    // Valkey refuses a type that it does not know.
+    Difference {
+        example: "SCAN 0 TYPE x", reply: "*[$\"0\", *[]]",
+        excuse: Excuse::Reply(|_, _, theirs| theirs.starts_with("-ERR unknown type name")),
+    },
+    // Valkey checks the time before it looks for the key.
+    Difference {
+        example: "GETEX k EX 0", reply: "$-1",
+        excuse: Excuse::Reply(|command, ours, theirs| {
+            let has_no_string = ["$-1", "_", "-WRONGTYPE"].iter().any(|start| ours.starts_with(start));
+            command.is("GETEX") && has_no_string && theirs.starts_with("-ERR")
+        }),
+    },
+];
+
+/// Whether `command` must not be sent to Valkey.
+pub fn differs(command: &Command, in_transaction: bool) -> bool {
+    DIFFERENCES.iter().any(|difference| match difference.excuse {
+        Excuse::Unsent(applies) => applies(command, in_transaction),
+        Excuse::Reply(_) => false,
+    })
+}
+
+/// Whether these different replies are a known difference.
+pub fn excuses(command: &Command, ours: &Value, theirs: &Value) -> bool {
+    let [ours, theirs] = [ours, theirs].map(|reply| format!("{reply:?}"));
+    DIFFERENCES.iter().any(|difference| match difference.excuse {
+        Excuse::Reply(applies) => applies(command, &ours, &theirs),
+        Excuse::Unsent(_) => false,
+    })
+}
+
+#[test]
+fn each_difference_is_real_and_sealkv_follows_redis() {
+    let Some(pair) = Pair::start(1) else { return };
+    for Difference { example, reply, .. } in DIFFERENCES {
+        let mut link = pair.link('a', 2);
+        link.run("FLUSHALL");
+        let replies = example.split(';').map(|line| link.exchange(&Command::parse(line)));
+        let (ours, theirs) = replies.reduce(|_, later| later).expect("a command");
+        assert_eq!(format!("{ours:?}"), *reply, "{example}");
+        assert_eq!(ours != theirs, pair.is_valkey, "{example}: the peer says {theirs:?}");
+    }
+}
