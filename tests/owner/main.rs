@@ -3,6 +3,7 @@
 mod certificates;
 mod clock;
 mod commands;
+mod deploy;
 mod dev;
 mod keepers;
 mod lease;

@@ -5,9 +5,11 @@ use std::fs;
 use rcgen::{CertificateParams, CustomExtension, SerialNumber};
 use sealkv_attest::{Identity, Key, sha256};
 use sealkv_policy::message::{self, ToEnclave, ToKeeper};
-use sealkv_testkit::{Client, Process};
+use sealkv_testkit::{Client, Process, image, skip};
 
-use crate::support::{Impostor, MEASUREMENT, Owner, assert_fails, assert_has, edit_file, evidence};
+use crate::support::{
+    Host, Impostor, MEASUREMENT, Owner, assert_fails, assert_has, edit_file, evidence,
+};
 
 const DEBUG_ATTRIBUTE: (usize, u8) = (48, 2);
 
@@ -98,6 +100,35 @@ fn a_debug_enclave_gets_nothing_unless_the_store_was_made_for_it() {
     let (strict, lenient) = (owner(&[]), owner(&["--allow-debug"]));
     assert_withheld(&strict, debug(&strict), &key, &["debug: this is a debug enclave"]);
     assert_released(&lenient, debug(&lenient), &key);
+}
+
+#[test]
+fn the_image_is_judged_by_what_its_signature_says() {
+    let Some(built) = image() else { return skip("SEALKV_TEST_IMAGE is not set") };
+    let owner = Owner::init(&["--allow-simulated"]);
+    fs::copy(built, owner.path("signed.sgxs")).unwrap();
+    let sign = |flags: &[&str]| {
+        let sign = ["sign", "signed.sgxs", "--key", "signer.pem", "--product-id", "7"];
+        Process::output(owner.command(&sign).args(flags))
+    };
+    let serve = ["serve", "--listen", "127.0.0.1:0", "--workers", "1", "--image", "signed.sgxs"];
+    let serve = || Host::start(&owner.command(&serve));
+
+    let printed = sign(&["--new-key", "--svn", "3", "--debug"]);
+    let mrsigner =
+        printed.split_whitespace().find(|word| word.len() == 64 && **word != **MEASUREMENT);
+    let signer = format!("{{ mrsigner = '{}', product_id = 7, min_svn = 3 }}", mrsigner.unwrap());
+    owner.edit(|policy| policy.replace("# signers = ", &format!("signers = [{signer}] # ")));
+    let verdict = || {
+        let host = serve();
+        owner.keeper(host.port).wait_for("refused the enclave")
+    };
+    assert_has(&verdict(), &["this is a debug enclave"]);
+    sign(&["--svn", "2"]);
+    assert_has(&verdict(), &["SVN: found 2, allowed 3 or more"]);
+    sign(&["--svn", "3"]);
+    let host = serve();
+    owner.attend(host).admin();
 }
 
 #[test]
