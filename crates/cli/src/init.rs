@@ -49,6 +49,7 @@ pub fn run(args: Args) -> Result<(), Failure> {
         mrenclaves: args.mrenclave,
         collateral: args.collateral.map(anchored).transpose()?,
         names: args.name,
+        ordered: None,
         insecure_open: false,
     };
     let store = Store::create(&owner, admits, &template.render())?;

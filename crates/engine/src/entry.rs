@@ -3,21 +3,23 @@
 use sealkv_secure_cache::SecureCache;
 
 use crate::expiry::Deadlines;
-use crate::payload::{Head, MAX_HEAD_LEN};
+use crate::extents::Extents;
+use crate::payload::{Head, Layout, MAX_HEAD_LEN};
 use crate::shard::Common;
-use crate::{Database, Kind, Result, UnixMillis};
+use crate::table::Place;
+use crate::{Key, Kind, Result, UnixMillis};
 
 /// A key's place, with its value if it has one that has not expired.
 pub struct Entry<'a> {
-    pub(crate) place: sealkv_hash_index::Entry<'a>,
+    pub(crate) place: Place<'a>,
     pub(crate) head: Option<Head>,
     pub(crate) context: Context<'a>,
 }
 
 /// What must hear of a change to a key.
 pub(crate) struct Context<'a> {
-    pub db: Database,
-    pub hash: u64,
+    pub key: Key<'a>,
+    pub len: &'a mut u64,
     pub deadlines: &'a mut Deadlines,
     pub common: &'a mut Common,
 }
@@ -32,11 +34,7 @@ pub(crate) enum Old {
 
 impl<'a> Entry<'a> {
     #[inline]
-    pub(crate) fn new(
-        place: sealkv_hash_index::Entry<'a>,
-        context: Context<'a>,
-        now: UnixMillis,
-    ) -> Result<Self> {
+    pub(crate) fn new(place: Place<'a>, context: Context<'a>, now: UnixMillis) -> Result<Self> {
         let head = place.payload().map(|payload| Head::decode(payload).0);
         let entry = Self { place, head, context };
         if head.is_some_and(|head| head.has_expired(now)) { entry.expire() } else { Ok(entry) }
@@ -60,6 +58,20 @@ impl<'a> Entry<'a> {
         self.head?.deadline
     }
 
+    /// The untrusted memory that the key's record takes, with the extents of a long string.
+    pub fn record_bytes(&self) -> usize {
+        /// A tag, the lengths in a record, and a share of a bucket or a node.
+        const OVERHEAD: usize = 48;
+        let extents = self
+            .head
+            .filter(|head| head.layout == Layout::LongString)
+            .map_or(0, |_| Extents::new(self.body()).size());
+        OVERHEAD
+            + self.context.key.bytes.len()
+            + self.place.payload().map_or(0, <[u8]>::len)
+            + extents
+    }
+
     /// Sets or clears the deadline, if there is a value.
     pub fn set_deadline(self, deadline: Option<UnixMillis>) -> Result<()> {
         let Some(head) = self.head else { return Ok(()) };
@@ -79,6 +91,7 @@ impl<'a> Entry<'a> {
             self.bury_body();
         }
         self.place.remove()?;
+        *self.context.len -= 1;
         self.context.changed(self.head, None);
         Ok(true)
     }
@@ -117,8 +130,9 @@ impl<'a> Entry<'a> {
     #[cold]
     fn expire(mut self) -> Result<Self> {
         self.bury_body();
-        self.context.deadlines.replace(self.context.hash, self.deadline(), None);
+        self.context.deadlines.replace(self.context.key.hash, self.deadline(), None);
         self.context.common.expired_keys += 1;
+        *self.context.len -= 1;
         Ok(Self { place: self.place.vacate()?, head: None, context: self.context })
     }
 
@@ -136,7 +150,7 @@ impl Context<'_> {
     #[inline]
     fn put(
         &mut self,
-        place: sealkv_hash_index::Entry<'_>,
+        place: Place<'_>,
         replaced: Option<Head>,
         head: Head,
         body: &[u8],
@@ -146,6 +160,7 @@ impl Context<'_> {
         let doomed =
             doomed.map(|doomed| (doomed.layout, body_of(place.payload(), replaced).to_vec()));
         place.put(head.marks(), [head.encode(&mut [0; MAX_HEAD_LEN]), body])?;
+        *self.len += u64::from(replaced.is_none());
         self.changed(replaced, head.deadline);
         if let Some((layout, body)) = doomed {
             self.common.graveyard.bury(layout, &body);
@@ -155,8 +170,8 @@ impl Context<'_> {
 
     #[inline]
     fn changed(&mut self, replaced: Option<Head>, deadline: Option<UnixMillis>) {
-        self.deadlines.replace(self.hash, replaced.and_then(|head| head.deadline), deadline);
-        self.common.watchers.touch(self.db, self.hash);
+        self.deadlines.replace(self.key.hash, replaced.and_then(|head| head.deadline), deadline);
+        self.common.watchers.touch(self.key.db, self.key.hash);
     }
 }
 

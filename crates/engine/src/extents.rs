@@ -38,6 +38,11 @@ impl<'a> Extents<'a> {
         self.handles.len()
     }
 
+    /// The untrusted memory that the extents take.
+    pub fn size(self) -> usize {
+        self.records().map(|record| record.slot().capacity()).sum()
+    }
+
     /// Passes the bytes of `range`, which lies within the string, to `sink` in order.
     pub fn read(
         self,

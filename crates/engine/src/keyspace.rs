@@ -3,10 +3,17 @@
 use std::ops::BitOr;
 use std::sync::MutexGuard;
 
+use sealkv_btree_index::Tree;
 use sealkv_secure_cache::{MAX_RECORD_LEN, Need};
 
 use crate::shard::Shard;
-use crate::{Database, Entry, Error, Key, Kind, Result, Stats, Store, UnixMillis, lock};
+use crate::table::Storage;
+use crate::{DATABASES, Database, Entry, Key, Result, Stats, Store, UnixMillis, lock};
+
+/// Steps of freeing between two tries of a command: some megabytes.
+const RETRY_STEPS: usize = 64;
+/// What a shard keeps of its buffer for members between commands.
+const KEPT_MEMBER_LEN: usize = 4 << 10;
 
 /// A set of shards.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -48,6 +55,8 @@ pub struct Keyspace<'s> {
     held: Shards,
     guards: Guards<'s>,
     now: UnixMillis,
+    /// Trees that the current command has made and no key leads to yet, each with its shard.
+    drafts: Vec<(usize, Tree)>,
 }
 
 enum Guards<'s> {
@@ -59,7 +68,13 @@ enum Guards<'s> {
 impl<'s> Keyspace<'s> {
     #[inline]
     pub(crate) fn new(store: &'s Store) -> Self {
-        Self { store, held: Shards::default(), guards: Guards::Many(Vec::new()), now: store.now() }
+        Self {
+            store,
+            held: Shards::default(),
+            guards: Guards::Many(Vec::new()),
+            now: store.now(),
+            drafts: Vec::new(),
+        }
     }
 
     /// The store.
@@ -87,7 +102,30 @@ impl<'s> Keyspace<'s> {
     #[inline]
     pub fn entry<'a>(&'a mut self, key: Key<'a>) -> Result<Entry<'a>> {
         let now = self.now;
-        self.shard(key).entry(key, now)
+        let shard = self.shard(key);
+        if let Some(usage) = &mut shard.usage {
+            usage.touch(key.hash);
+        }
+        shard.entry(key, now)
+    }
+
+    /// Ends a command, or an attempt at one. Whatever it built and did not save is freed.
+    #[inline]
+    pub fn end_command(&mut self) {
+        while let Some((number, tree)) = self.drafts.pop() {
+            self.numbered(number).common.graveyard.bury_tree(tree);
+        }
+        let store = self.store;
+        if store.has_limit() {
+            self.held
+                .numbers()
+                .for_each(|number| self.numbered(number).publish(&store.gauges[number]));
+        }
+    }
+
+    /// A random number below `bound`, which is not zero. Some shard must be held.
+    pub fn random_below(&mut self, bound: u64) -> u64 {
+        self.shards()[0].hashes.below(bound)
     }
 
     /// The first step of looking ahead to a key. It changes nothing.
@@ -102,25 +140,25 @@ impl<'s> Keyspace<'s> {
         self.shard(key).prefetch_record(key);
     }
 
-    /// Sets aside memory, so that setting each of these keys to a string of the given length cannot
-    /// fail while the shards are held.
+    /// Sets aside memory, so that setting each of these keys, all in one database, to its string
+    /// cannot fail while the shards are held.
     pub fn reserve_strings<'a>(
         &mut self,
-        strings: impl Iterator<Item = (Key<'a>, usize)>,
+        strings: impl Iterator<Item = (Key<'a>, usize)> + Clone,
     ) -> Result<()> {
-        let mut needs = vec![None; self.store.shard_count()];
-        for (key, len) in strings {
-            let need = needs[self.store.number_of(key.hash)].get_or_insert_with(|| {
-                let mut need = Need::default();
-                self.shard(key).table(key.db).need_for_first_key(&mut need);
-                need
-            });
-            crate::string::need_for(need, key.bytes.len(), len);
-        }
-        for (number, need) in needs.iter().enumerate() {
-            if let Some(need) = need {
-                self.numbered(number).cache.reserve(need)?;
-            }
+        let store = self.store;
+        for number in self.held.numbers() {
+            let own = strings.clone().filter(|(key, _)| store.number_of(key.hash) == number);
+            let Some((Key { db, .. }, _)) = own.clone().next() else { continue };
+            let (Shard { storage, tables, .. }, mut need) =
+                (self.numbered(number), Need::default());
+            own.clone().for_each(|(_, len)| crate::string::need_for_extents(&mut need, len));
+            tables[db].index.need_for_puts(
+                storage,
+                &mut need,
+                own.map(|(key, len)| (key.bytes.len(), crate::string::payload_len(len))),
+            )?;
+            storage.cache.reserve(&need)?;
         }
         Ok(())
     }
@@ -134,7 +172,7 @@ impl<'s> Keyspace<'s> {
         let mut need = Need::default();
         let filled = (2 * bytes + writes * BYTES_PER_WRITE).div_ceil(MAX_RECORD_LEN);
         need.records(MAX_RECORD_LEN, filled + (writes * PAGES_PER_WRITE).min(MOST_STARTED_PAGES));
-        self.shards().iter_mut().try_for_each(|shard| Ok(shard.cache.reserve(&need)?))
+        self.shards().iter_mut().try_for_each(|shard| Ok(shard.storage.cache.reserve(&need)?))
     }
 
     /// Frees some of the memory of removed data at once. Returns false if there was none.
@@ -142,68 +180,52 @@ impl<'s> Keyspace<'s> {
         self.shards().iter_mut().try_fold(false, |any, shard| Ok(shard.reclaim()? | any))
     }
 
+    /// Clears up after a command that ran out of memory. Returns true if that freed more than what
+    /// the command had built, so that another try could succeed.
+    pub fn reclaim_for_retry(&mut self) -> Result<bool> {
+        let mut freed = false;
+        for _ in 0..RETRY_STEPS {
+            freed |= self.reclaim()?;
+        }
+        while let Some((number, tree)) = self.drafts.pop_if(|_| freed) {
+            let Storage { cache, forest, .. } = &mut self.numbered(number).storage;
+            while forest.dismantle(cache, tree, |_| Ok::<_, crate::Error>(()))? {}
+        }
+        Ok(freed)
+    }
+
     /// How many keys a database has.
     pub fn count(&mut self, db: Database) -> u64 {
-        self.shards().iter_mut().map(|shard| shard.table(db).len()).sum()
+        self.shards().iter_mut().map(|shard| shard.tables[db].len).sum()
     }
 
     /// Empties a database at once. Most of its memory is freed in the background.
     pub fn flush(&mut self, db: Database) -> Result<()> {
-        self.shards().iter_mut().try_for_each(|shard| shard.flush(db))
+        let ordered = self.is_ordered(db);
+        self.shards().iter_mut().try_for_each(|shard| shard.replace_table(db, ordered))
     }
 
-    /// Visits a few keys from `cursor` on. Returns the next cursor, or zero at the end. A walk from
-    /// zero meets every key that is present throughout, once.
-    pub fn scan<E: From<Error>>(
-        &mut self,
-        db: Database,
-        cursor: u64,
-        visit: impl FnMut(&[u8], Kind) -> Result<(), E>,
-    ) -> Result<u64, E> {
-        let (number, now) = ((cursor >> 32) as usize, self.now);
-        let count = self.store.shard_count();
-        let next = if number < count {
-            self.numbered(number).scan(db, cursor as u32, now, visit)?
-        } else {
-            None
-        };
-        Ok(match next {
-            Some(position) => (number as u64) << 32 | u64::from(position),
-            None => {
-                let mut later = number + 1..count;
-                later
-                    .find(|&later| self.numbered(later).table(db).len() > 0)
-                    .map_or(0, |later| (later as u64) << 32)
-            }
-        })
+    /// Whether a database keeps its keys in order. Any one shard must be held.
+    pub fn is_ordered(&mut self, db: Database) -> bool {
+        self.shards()[0].tables[db].is_ordered()
     }
 
-    /// A key that `random` picks among those that `suits` accepts, if there are any.
-    pub fn random_key(
-        &mut self,
-        db: Database,
-        random: u128,
-        suits: impl Fn(&[u8]) -> bool,
-    ) -> Result<Option<Vec<u8>>> {
-        let (place, pick) = (random as u64, (random >> 64) as u64);
-        let mut cursor = place % ((self.store.shard_count() as u64) << 32);
-        let mut wrapped = false;
-        loop {
-            let (mut seen, mut chosen, mut pick) = (0, None, pick);
-            cursor = self.scan(db, cursor, |key, _| {
-                if suits(key) {
-                    seen += 1;
-                    if pick % seen == 0 {
-                        chosen = Some(key.to_vec());
-                    }
-                    pick /= seen;
-                }
-                Ok::<_, Error>(())
-            })?;
-            if chosen.is_some() || (cursor == 0 && std::mem::replace(&mut wrapped, true)) {
-                return Ok(chosen);
+    /// The first database that holds keys and would have to change its index, if bit `n` of
+    /// `ordered` said whether database `n` is ordered.
+    pub fn conflict_with(&mut self, ordered: u16) -> Option<Database> {
+        (0..DATABASES)
+            .find(|&db| self.is_ordered(db) != (ordered >> db & 1 == 1) && self.count(db) > 0)
+    }
+
+    /// Gives each empty database the index that `ordered` chooses.
+    pub fn set_ordered(&mut self, ordered: u16) -> Result<()> {
+        for db in 0..DATABASES {
+            let wanted = ordered >> db & 1 == 1;
+            if self.is_ordered(db) != wanted && self.count(db) == 0 {
+                self.shards().iter_mut().try_for_each(|shard| shard.replace_table(db, wanted))?;
             }
         }
+        Ok(())
     }
 
     /// The figures of the held shards.
@@ -211,6 +233,19 @@ impl<'s> Keyspace<'s> {
         let mut stats = Stats::default();
         self.shards().iter().for_each(|shard| shard.add_to(&mut stats));
         stats
+    }
+
+    /// A new tree in the shard of `key`. It is freed when the command ends, unless it is adopted.
+    pub(crate) fn draft_tree(&mut self, key: Key<'_>) -> Result<Tree> {
+        let Storage { cache, forest, .. } = &mut self.shard(key).storage;
+        let tree = forest.create(cache)?;
+        self.drafts.push((self.store.number_of(key.hash), tree));
+        Ok(tree)
+    }
+
+    pub(crate) fn adopt_draft(&mut self, key: Key<'_>, tree: Tree) {
+        let adopted = (self.store.number_of(key.hash), tree);
+        self.drafts.retain(|&draft| draft != adopted);
     }
 
     #[inline]
@@ -251,14 +286,16 @@ impl<'s> Keyspace<'s> {
     /// A fault in one shard stops them all, whether or not the caller noticed it.
     #[inline]
     fn release(&mut self) {
+        self.end_command();
         let store = self.store;
         for shard in self.shards() {
-            shard.cache.release();
-            if let Some(fault) = shard.cache.fault() {
+            shard.joined.reset(KEPT_MEMBER_LEN);
+            shard.storage.cache.release();
+            if let Some(fault) = shard.storage.cache.fault() {
                 store.stop(fault);
             }
         }
-        self.guards = Guards::Many(Vec::new());
+        (self.held, self.guards) = (Shards::default(), Guards::Many(Vec::new()));
     }
 }
 

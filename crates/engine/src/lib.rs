@@ -1,13 +1,17 @@
 //! Databases, values and expiry, over the sealed indexes.
 //!
 //! A [`Store`] is split into shards, each with its own secure cache and lock. A [`Keyspace`] holds
-//! the locks that a command or a transaction needs, and yields an [`Entry`] for each key.
+//! the locks that a command or a transaction needs, and yields an [`Entry`] or a [`Collection`]
+//! for each key.
 //!
 //! Every change is whole or not made at all: [`Error::OutOfMemory`] means that nothing changed. An
 //! expired key is never seen, whether or not it has been removed yet.
 #![forbid(unsafe_code)]
 
+mod batch;
+mod collection;
 mod entry;
+mod eviction;
 mod expiry;
 mod extents;
 mod graveyard;
@@ -19,16 +23,22 @@ mod store;
 mod string;
 mod table;
 mod transfer;
+mod walk;
 mod watch;
 
+pub use batch::Batch;
+pub use collection::{Collection, Score};
 pub use entry::Entry;
+pub use eviction::{EvictionOrder, MemoryLimit, Victims};
 pub use keyspace::{Keyspace, Shards};
 pub use payload::Kind;
+pub use sealkv_btree_index::Direction;
 pub use sealkv_secure_cache::{Fault, RootKey};
 pub use spool::{Parcel, Spool};
 pub use store::{Config, DatabaseStats, Hasher, Stats, Store, lock};
 pub use string::{MAX_STRING_LEN, Text};
 pub use transfer::Transfer;
+pub use walk::{Found, Walk};
 pub use watch::Watch;
 
 /// The number of databases.
@@ -61,6 +71,9 @@ pub enum Error {
     /// The enclave has no room for the operation's working memory. Nothing was changed.
     #[error("out of enclave memory")]
     OverBudget,
+    /// The data has reached the owner's limit, and nothing may be evicted.
+    #[error("the memory limit is reached")]
+    OverLimit,
     /// The key holds another kind of value.
     #[error("wrong kind of value")]
     WrongKind,

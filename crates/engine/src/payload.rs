@@ -20,9 +20,13 @@ const HAS_DEADLINE: u8 = 0x80;
 
 /// A kind of value, as `TYPE` tells them apart.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[allow(missing_docs, reason = "they are Redis's types")]
 pub enum Kind {
-    /// A string.
     String,
+    List,
+    Set,
+    SortedSet,
+    Hash,
 }
 
 impl Kind {
@@ -30,6 +34,10 @@ impl Kind {
     pub fn name(self) -> &'static str {
         match self {
             Self::String => "string",
+            Self::List => "list",
+            Self::Set => "set",
+            Self::SortedSet => "zset",
+            Self::Hash => "hash",
         }
     }
 }
@@ -39,23 +47,43 @@ impl Kind {
 pub(crate) enum Layout {
     /// The string itself.
     ShortString,
-    /// An [`crate::extents::Extents`] list.
+    /// A list of extents.
     LongString,
+    /// A collection's rows.
+    Packed(Kind),
+    /// The handles of a collection's trees.
+    Trees(Kind),
 }
 
 impl Layout {
-    const ALL: [Self; 2] = [Self::ShortString, Self::LongString];
-
     #[inline]
     pub fn kind(self) -> Kind {
         match self {
             Self::ShortString | Self::LongString => Kind::String,
+            Self::Packed(kind) | Self::Trees(kind) => kind,
         }
     }
 
     #[inline]
     pub fn is_owner(self) -> bool {
-        self == Self::LongString
+        matches!(self, Self::LongString | Self::Trees(_))
+    }
+
+    #[inline]
+    fn to_code(self) -> u8 {
+        (self.kind() as u8) << 1 | u8::from(self.is_owner())
+    }
+
+    #[inline]
+    fn from_code(code: u8) -> Self {
+        let kind =
+            || [Kind::List, Kind::Set, Kind::SortedSet, Kind::Hash][usize::from(code >> 1) - 1];
+        match code {
+            0 => Self::ShortString,
+            1 => Self::LongString,
+            _ if code & 1 == 0 => Self::Packed(kind()),
+            _ => Self::Trees(kind()),
+        }
     }
 }
 
@@ -71,7 +99,7 @@ impl Head {
     #[inline]
     pub fn decode(payload: &[u8]) -> (Self, &[u8]) {
         let (first, rest) = (payload[0], &payload[1..]);
-        let layout = Layout::ALL[usize::from(first & !HAS_DEADLINE)];
+        let layout = Layout::from_code(first & !HAS_DEADLINE);
         match rest.split_first_chunk().filter(|_| first & HAS_DEADLINE != 0) {
             Some((deadline, body)) => {
                 (Self { layout, deadline: Some(u64::from_le_bytes(*deadline)) }, body)
@@ -82,7 +110,7 @@ impl Head {
 
     #[inline]
     pub fn encode(self, buffer: &mut [u8; MAX_HEAD_LEN]) -> &[u8] {
-        buffer[0] = self.layout as u8;
+        buffer[0] = self.layout.to_code();
         if let Some(deadline) = self.deadline {
             buffer[0] |= HAS_DEADLINE;
             buffer[1..].copy_from_slice(&deadline.to_le_bytes());

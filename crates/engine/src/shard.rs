@@ -1,20 +1,25 @@
 //! What one lock protects: a secure cache, and a part of each database.
 
-use sealkv_hash_index::{Item, Position, Scratch};
-use sealkv_secure_cache::{RecordBuffer, SecureCache};
+use sealkv_budget::{Budget, Buffer};
+use sealkv_secure_cache::{KeyedHash, RecordBuffer};
 
 use crate::entry::Context;
+use crate::eviction::Usage;
 use crate::graveyard::Graveyard;
-use crate::payload::Head;
-use crate::table::Table;
+use crate::table::{Index, Storage, Table};
 use crate::watch::Watchers;
-use crate::{DATABASES, Database, Entry, Error, Foreign, Key, Kind, Result, Stats, UnixMillis};
+use crate::{DATABASES, Database, Entry, Error, Key, Result, Stats, UnixMillis};
 
 pub(crate) struct Shard {
-    pub cache: SecureCache,
+    pub storage: Storage,
     pub tables: [Table; DATABASES],
-    pub scratch: Scratch,
     pub common: Common,
+    pub hashes: Hashes,
+    /// For a member with what goes before it in a tree's key.
+    pub joined: Buffer,
+    /// Kept only under a policy that evicts by use.
+    pub usage: Option<Usage>,
+    pub evicted_keys: u64,
 }
 
 /// The rest of what an [`Entry`] works with.
@@ -29,79 +34,74 @@ pub(crate) struct Common {
     pub new_body: Vec<u8>,
 }
 
+/// Each has its own secret. A scan's cursor shows clients the hashes of members, and that must tell
+/// them nothing of where keys lie.
+#[derive(Clone)]
+pub(crate) struct Hashes {
+    pub keys: KeyedHash,
+    pub members: KeyedHash,
+    pub dice: KeyedHash,
+    /// What `dice` hashes next. Each shard counts in a range of its own.
+    pub throws: u128,
+}
+
+impl Hashes {
+    /// A random number below `bound`, which is not zero.
+    pub fn below(&mut self, bound: u64) -> u64 {
+        self.throws += 1;
+        ((u128::from(self.dice.hash(&self.throws.to_le_bytes())) * u128::from(bound)) >> 64) as u64
+    }
+}
+
 impl Shard {
-    pub fn new(cache: SecureCache) -> Self {
+    pub fn new(storage: Storage, hashes: Hashes, budget: &Budget) -> Self {
         Self {
-            cache,
+            storage,
             tables: Default::default(),
-            scratch: Scratch::default(),
             common: Common::default(),
+            hashes,
+            joined: Buffer::new(budget),
+            usage: None,
+            evicted_keys: 0,
         }
     }
 
     #[inline]
-    pub fn table(&mut self, db: Database) -> &mut Table {
-        &mut self.tables[db]
-    }
-
-    #[inline]
     pub fn entry<'a>(&'a mut self, key: Key<'a>, now: UnixMillis) -> Result<Entry<'a>> {
-        self.common.graveyard.keep_up(&mut self.cache, &mut self.scratch)?;
-        let Table { index, deadlines } = &mut self.tables[key.db];
-        let hashed = sealkv_hash_index::Key { bytes: key.bytes, hash: key.hash as u32 };
-        let place = index.entry(&mut self.cache, &mut self.scratch, hashed)?;
-        Entry::new(
-            place,
-            Context { db: key.db, hash: key.hash, deadlines, common: &mut self.common },
-            now,
-        )
+        self.common.graveyard.keep_up(&mut self.storage)?;
+        let Table { index, deadlines, len } = &mut self.tables[key.db];
+        let context = Context { key, deadlines, len, common: &mut self.common };
+        Entry::new(index.find(&mut self.storage, key)?, context, now)
     }
 
     #[inline]
     pub fn prefetch_bucket(&self, key: Key<'_>) {
-        self.tables[key.db].index.prefetch_bucket(&self.cache, key.hash as u32);
+        if let Index::Hash(index) = &self.tables[key.db].index {
+            index.prefetch_bucket(&self.storage.cache, key.hash as u32);
+        }
     }
 
     #[inline]
     pub fn prefetch_record(&mut self, key: Key<'_>) {
-        // The cache remembers a fault, and fails whatever comes next.
-        _ = self.tables[key.db].index.prefetch_record(&mut self.cache, key.hash as u32);
+        if let Index::Hash(index) = &self.tables[key.db].index {
+            // The cache remembers a fault, and fails whatever comes next.
+            _ = index.prefetch_record(&mut self.storage.cache, key.hash as u32);
+        }
     }
 
-    pub fn scan<E: From<Error>>(
-        &mut self,
-        db: Database,
-        from: Position,
-        now: UnixMillis,
-        mut visit: impl FnMut(&[u8], Kind) -> Result<(), E>,
-    ) -> Result<Option<Position>, E> {
-        let scanned = self.tables[db].index.scan(
-            &mut self.cache,
-            &mut self.scratch,
-            from,
-            |cache, buffer, link| {
-                let item = Item::open(cache, buffer, link)?;
-                let (head, _) = Head::decode(item.payload);
-                if head.has_expired(now) {
-                    Ok(())
-                } else {
-                    visit(item.key, head.layout.kind()).map_err(Foreign)
-                }
-            },
-        );
-        scanned.map_err(|Foreign(error)| error)
-    }
-
-    pub fn flush(&mut self, db: Database) -> Result<()> {
+    /// Puts an empty table in place of a database's.
+    pub fn replace_table(&mut self, db: Database, ordered: bool) -> Result<()> {
         self.common.watchers.note_flush(db);
-        self.common.graveyard.bury_table(std::mem::take(&mut self.tables[db]).index);
-        self.common.graveyard.keep_up(&mut self.cache, &mut self.scratch)
+        self.common
+            .graveyard
+            .bury_table(std::mem::replace(&mut self.tables[db], Table::new(ordered)).index);
+        self.common.graveyard.keep_up(&mut self.storage)
     }
 
     /// Frees a little of what was removed. Returns false if there was nothing to free.
     pub fn reclaim(&mut self) -> Result<bool> {
         let any = !self.common.graveyard.is_empty();
-        self.common.graveyard.step(&mut self.cache, &mut self.scratch)?;
+        self.common.graveyard.step(&mut self.storage)?;
         Ok(any)
     }
 
@@ -115,17 +115,20 @@ impl Shard {
 
     pub fn add_to(&self, stats: &mut Stats) {
         for (total, table) in stats.databases.iter_mut().zip(&self.tables) {
-            total.keys += table.len();
+            total.keys += table.len;
             total.volatile += table.deadlines.count();
         }
-        let cache = self.cache.stats();
+        let (cache, nodes) = (self.storage.cache.stats(), self.storage.forest.stats());
         stats.expired_keys += self.common.expired_keys;
+        stats.evicted_keys += self.evicted_keys;
         stats.mapped_bytes += cache.mapped_bytes;
         stats.used_bytes += cache.used_bytes;
-        stats.cached_bytes += cache.tree.cached_bytes;
+        stats.cached_bytes += cache.tree.cached_bytes + nodes.cached_bytes;
         stats.cache_hits += cache.tree.hits;
         stats.cache_misses += cache.tree.misses;
         stats.cache_evictions += cache.tree.evicted;
+        stats.node_hits += nodes.hits;
+        stats.node_misses += nodes.misses;
         stats.tree_levels = stats.tree_levels.max(cache.tree.levels);
         stats.frozen_shards += usize::from(!cache.tree.swapping);
     }

@@ -1,13 +1,17 @@
 //! The shards, and what they share: the time, and whether the store has stopped.
 
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use sealkv_boundary::memory::ChunkSource;
+use sealkv_btree_index::Forest;
+use sealkv_budget::Budget;
 use sealkv_secure_cache::{KeyedHash, SecureCache};
 
-use crate::shard::Shard;
-use crate::{DATABASES, Error, Fault, Key, Keyspace, RootKey, Shards, UnixMillis};
+use crate::eviction::Gauge;
+use crate::shard::{Hashes, Shard};
+use crate::table::Storage;
+use crate::{DATABASES, Error, Fault, Key, Keyspace, RootKey, Shards, UnixMillis, Victims};
 
 /// Enough that workers seldom want the same one.
 const SHARDS_PER_WORKER: usize = 4;
@@ -17,6 +21,15 @@ const SPINS: usize = 400;
 /// All the data.
 pub struct Store {
     pub(crate) shards: Box<[Mutex<Shard>]>,
+    pub(crate) gauges: Box<[Gauge]>,
+    pub(crate) budget: Budget,
+    /// The owner's limit, or with none, the largest number.
+    pub(crate) limit: AtomicUsize,
+    /// The lowest level that eviction has reached under this limit.
+    pub(crate) settled_at: AtomicUsize,
+    pub(crate) victims: Mutex<Option<Victims>>,
+    /// The size of a shard's record of use.
+    pub(crate) usage_bytes: usize,
     hash: KeyedHash,
     now: AtomicU64,
     fault: OnceLock<Fault>,
@@ -27,7 +40,8 @@ pub struct Store {
 pub struct Config {
     /// How many threads will use it.
     pub workers: usize,
-    /// Enclave memory for the caches of all shards.
+    /// Enclave memory for the caches of all shards: three eighths for counter trees, half for the
+    /// nodes of B+-trees, and an eighth for ranking keys by use.
     pub cache_bytes: usize,
 }
 
@@ -60,6 +74,8 @@ pub struct Stats {
     pub databases: [DatabaseStats; DATABASES],
     /// Keys removed because their time had passed.
     pub expired_keys: u64,
+    /// Keys removed to stay within the limit.
+    pub evicted_keys: u64,
     /// Untrusted bytes taken from the host.
     pub mapped_bytes: usize,
     /// Untrusted bytes in use.
@@ -72,6 +88,10 @@ pub struct Stats {
     pub cache_misses: u64,
     /// Nodes that left the cache.
     pub cache_evictions: u64,
+    /// B+-tree nodes that were found in the enclave.
+    pub node_hits: u64,
+    /// Those that had to be unsealed.
+    pub node_misses: u64,
     /// The height of the tallest counter tree.
     pub tree_levels: u32,
     /// Shards whose cache has stopped swapping.
@@ -88,16 +108,48 @@ pub struct DatabaseStats {
 }
 
 impl Store {
-    /// An empty store.
-    pub fn new(key: &RootKey, memory: Arc<dyn ChunkSource>, config: Config) -> Self {
+    /// An empty store. `draw` gives fresh secrets, and `budget` pays for working on long members.
+    pub fn new(
+        mut draw: impl FnMut() -> [u8; 16],
+        memory: Arc<dyn ChunkSource>,
+        budget: &Budget,
+        config: Config,
+    ) -> Self {
         let count = Config::shards_for(config.workers);
-        let shape = sealkv_secure_cache::Config::with_budget(config.cache_bytes / count);
+        let eighth = config.cache_bytes / count / 8;
+        let [root, members, dice] = [(); 3].map(|()| RootKey::new(draw()));
+        let hashes = Hashes {
+            keys: root.keyed_hash(),
+            members: members.keyed_hash(),
+            dice: dice.keyed_hash(),
+            throws: 0,
+        };
         let shard = |number| {
-            Mutex::new(Shard::new(SecureCache::new(key, number as u32, memory.clone(), shape)))
+            let storage = Storage {
+                cache: SecureCache::new(
+                    &root,
+                    number as u32,
+                    memory.clone(),
+                    sealkv_secure_cache::Config::with_budget(3 * eighth),
+                ),
+                forest: Forest::new(sealkv_btree_index::Config::with_budget(4 * eighth), budget),
+                scratch: Default::default(),
+            };
+            Mutex::new(Shard::new(
+                storage,
+                Hashes { throws: (number as u128) << 64, ..hashes.clone() },
+                budget,
+            ))
         };
         Self {
             shards: (0..count).map(shard).collect(),
-            hash: key.keyed_hash(),
+            gauges: (0..count).map(|_| Gauge::default()).collect(),
+            budget: budget.clone(),
+            limit: usize::MAX.into(),
+            settled_at: usize::MAX.into(),
+            victims: Mutex::default(),
+            usage_bytes: eighth,
+            hash: hashes.keys,
             now: 0.into(),
             fault: OnceLock::new(),
         }
@@ -158,15 +210,21 @@ impl Store {
     /// true if more is waiting.
     pub fn maintain(&self, worker: usize, workers: usize) -> bool {
         let mut more = false;
-        for shard in self.shards.iter().skip(worker).step_by(workers) {
+        for (shard, gauge) in self.shards.iter().zip(&self.gauges).skip(worker).step_by(workers) {
             let mut shard = lock(shard);
             match shard.maintain(self.now()) {
                 Ok(waiting) => more |= waiting,
                 Err(Error::Stopped(fault)) => self.stop(fault),
                 Err(_) => {}
             }
+            shard.publish(gauge);
         }
         more && self.fault().is_none()
+    }
+
+    #[inline]
+    pub(crate) fn has_limit(&self) -> bool {
+        self.limit.load(Ordering::Relaxed) != usize::MAX
     }
 
     /// The index uses the low half of a hash, so the shard comes from the high half.

@@ -2,7 +2,6 @@
 
 use std::ops::Range;
 
-use sealkv_hash_index::HashIndex;
 use sealkv_secure_cache::{Need, RecordBuffer, SecureCache};
 
 use crate::entry::{Old, body_of};
@@ -23,6 +22,20 @@ enum Source<'a> {
 }
 
 impl<'a> Text<'a> {
+    #[inline]
+    pub(crate) fn new(
+        layout: Layout,
+        body: &'a [u8],
+        cache: &'a mut SecureCache,
+        buffer: &'a mut RecordBuffer,
+    ) -> Result<Self> {
+        match layout {
+            Layout::ShortString => Ok(Self(Source::Short(body))),
+            Layout::LongString => Ok(Self(Source::Long(Extents::new(body), cache, buffer))),
+            Layout::Packed(_) | Layout::Trees(_) => Err(Error::WrongKind),
+        }
+    }
+
     /// Its length.
     #[inline]
     pub fn len(&self) -> usize {
@@ -46,6 +59,12 @@ impl<'a> Text<'a> {
         }
     }
 
+    /// Appends all of it to `buffer`.
+    pub fn copy_to(&mut self, buffer: &mut sealkv_budget::Buffer) -> Result<()> {
+        buffer.reserve(self.len())?;
+        self.read(0..self.len(), |bytes| _ = buffer.extend_within_capacity(bytes))
+    }
+
     /// Passes the bytes of `range`, which must lie within the string, to `sink` in order.
     #[inline]
     pub fn read(&mut self, range: Range<usize>, mut sink: impl FnMut(&[u8])) -> Result<()> {
@@ -63,13 +82,8 @@ impl Entry<'_> {
     pub fn string(&mut self) -> Result<Option<Text<'_>>> {
         let Some(head) = self.head else { return Ok(None) };
         let (payload, cache) = self.place.parts();
-        let body = body_of(payload, self.head);
-        Ok(Some(Text(match head.layout {
-            Layout::ShortString => Source::Short(body),
-            Layout::LongString => {
-                Source::Long(Extents::new(body), cache, &mut self.context.common.record)
-            }
-        })))
+        Text::new(head.layout, body_of(payload, self.head), cache, &mut self.context.common.record)
+            .map(Some)
     }
 
     /// Replaces whatever the key holds.
@@ -135,18 +149,20 @@ impl Entry<'_> {
 
     /// Sets aside `need`, and room for a payload of this length.
     pub(crate) fn reserve(&mut self, mut need: Need, payload_len: usize) -> Result<()> {
-        self.place.need_for_put(&mut need, payload_len);
+        self.place.need_for_put(&mut need, payload_len)?;
         Ok(self.place.parts().1.reserve(&need)?)
     }
 }
 
-/// Adds to `need` the most that setting a key to a string with no deadline can allocate.
-pub(crate) fn need_for(need: &mut Need, key_len: usize, len: usize) {
-    const HEAD_LEN: usize = MAX_HEAD_LEN - size_of::<UnixMillis>();
-    if len <= MAX_SHORT_LEN {
-        HashIndex::need_for_item(need, key_len, HEAD_LEN + len);
-    } else {
-        HashIndex::need_for_item(need, key_len, HEAD_LEN + extents::body_len(len));
+/// Adds to `need` the extents of a string of `len` bytes, if it has any.
+pub(crate) fn need_for_extents(need: &mut Need, len: usize) {
+    if len > MAX_SHORT_LEN {
         Extents::new(&[]).need_for_write(need, 0..len);
     }
+}
+
+/// The length of the payload for a string of `len` bytes with no deadline.
+pub(crate) fn payload_len(len: usize) -> usize {
+    MAX_HEAD_LEN - size_of::<UnixMillis>()
+        + if len <= MAX_SHORT_LEN { len } else { extents::body_len(len) }
 }

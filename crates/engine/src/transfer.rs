@@ -5,7 +5,7 @@ use sealkv_secure_cache::Need;
 use crate::entry::Old;
 use crate::extents::{self, EXTENT_LEN, Extents};
 use crate::payload::Layout;
-use crate::{Key, Keyspace, Result};
+use crate::{Batch, Collection, Key, Keyspace, Kind, Result};
 
 /// Whether the source keeps its value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,21 +24,23 @@ impl Keyspace<'_> {
     pub fn transfer(&mut self, from: Key<'_>, to: Key<'_>, how: Transfer) -> Result<bool> {
         let source = self.entry(from)?;
         let Some(head) = source.head else { return Ok(false) };
-        let mut body = source.body().to_vec();
+        let body = source.body().to_vec();
         let takes_over =
             how == Transfer::Move && self.store().shard_of(from) == self.store().shard_of(to);
-        let copied = head.layout.is_owner() && !takes_over;
-        if copied {
-            let mut copy = Vec::new();
-            let result = self.copy_storage(from, to, head.layout, &body, &mut copy);
-            body = copy;
-            result.inspect_err(|_| self.shard(to).common.graveyard.bury(head.layout, &body))?;
-        }
-        if let Err(error) = self.entry(to).and_then(|target| target.put(head, &body, Old::Free)) {
-            if copied {
-                self.shard(to).common.graveyard.bury(head.layout, &body);
+        match head.layout {
+            Layout::LongString if !takes_over => {
+                let mut copy = Vec::new();
+                let copied = self.copy_extents(from, to, Extents::new(&body), &mut copy);
+                if let Err(error) =
+                    copied.and_then(|()| self.entry(to)?.put(head, &copy, Old::Free))
+                {
+                    return Extents::new(&copy)
+                        .free(&mut self.shard(to).storage.cache)
+                        .and(Err(error));
+                }
             }
-            return Err(error);
+            Layout::Trees(kind) if !takes_over => self.copy_collection(from, to, kind)?,
+            _ => self.entry(to)?.put(head, &body, Old::Free)?,
         }
         if how == Transfer::Move {
             self.entry(from)?.unlink(if takes_over { Old::Keep } else { Old::Free })?;
@@ -46,21 +48,17 @@ impl Keyspace<'_> {
         Ok(true)
     }
 
-    /// After an error, `copy` refers to all that was copied so far.
-    fn copy_storage(
-        &mut self,
-        from: Key<'_>,
-        to: Key<'_>,
-        layout: Layout,
-        body: &[u8],
-        copy: &mut Vec<u8>,
-    ) -> Result<()> {
-        match layout {
-            Layout::ShortString => Ok(()),
-            Layout::LongString => self.copy_extents(from, to, Extents::new(body), copy),
+    fn copy_collection(&mut self, from: Key<'_>, to: Key<'_>, kind: Kind) -> Result<()> {
+        let (source, mut copy) = (self.collection(from, &[kind])?, Collection::new(to, kind));
+        let (mut ranks, mut batch) = (0..source.len(), Batch::new(&self.store().budget));
+        while source.next_batch(self, &mut ranks, &mut batch)? {
+            batch.pairs().try_for_each(|(member, value)| copy.add(self, member, value))?;
         }
+        copy.deadline = source.deadline;
+        copy.save(self)
     }
 
+    /// After an error, `copy` refers to all that was copied so far.
     fn copy_extents(
         &mut self,
         from: Key<'_>,
@@ -70,16 +68,22 @@ impl Keyspace<'_> {
     ) -> Result<()> {
         let mut need = Need::default();
         Extents::new(&[]).need_for_write(&mut need, 0..extents.len());
-        self.shard(to).cache.reserve(&need)?;
+        self.shard(to).storage.cache.reserve(&need)?;
         let mut piece = Vec::with_capacity(EXTENT_LEN);
         for start in (0..extents.len()).step_by(EXTENT_LEN) {
             let (source, range) = (self.shard(from), start..extents.len().min(start + EXTENT_LEN));
             piece.clear();
-            extents.read(&mut source.cache, &mut source.common.record, range, |bytes| {
+            extents.read(&mut source.storage.cache, &mut source.common.record, range, |bytes| {
                 piece.extend_from_slice(bytes)
             })?;
             let target = self.shard(to);
-            extents::write(copy, &mut target.cache, &mut target.common.record, start, &piece)?;
+            extents::write(
+                copy,
+                &mut target.storage.cache,
+                &mut target.common.record,
+                start,
+                &piece,
+            )?;
         }
         Ok(())
     }

@@ -4,11 +4,13 @@
 //! keeper's attested connection. None of it comes from the host.
 #![forbid(unsafe_code)]
 
+mod eviction;
 pub mod message;
 mod rule;
 
 use serde::{Deserialize, Serialize};
 
+pub use eviction::{Eviction, MaxMemory};
 pub use rule::{BadRule, Category, Rule};
 
 /// The number of databases, as in Redis.
@@ -28,6 +30,10 @@ pub struct Policy {
     pub max_clients: u32,
     /// Enclave memory for the secure cache. A change takes effect at the next start.
     pub cache_bytes: u64,
+    /// Each database's index. One that holds keys cannot change it.
+    pub indexes: [Index; DATABASES],
+    /// The limit on the size of the data.
+    pub max_memory: MaxMemory,
     /// How long the store serves without the keeper.
     pub lease: Lease,
     /// What a write survives.
@@ -64,6 +70,15 @@ pub struct Lease {
     pub requests: u64,
 }
 
+/// How a database finds its keys.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Index {
+    /// By their keyed hash.
+    Hash,
+    /// In order, which the host can learn.
+    Ordered,
+}
+
 /// What a write survives.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Durability {
@@ -78,6 +93,8 @@ impl Policy {
             users,
             max_clients: MAX_CLIENTS,
             cache_bytes: 64 << 20,
+            indexes: [Index::Hash; DATABASES],
+            max_memory: MaxMemory::default(),
             lease: Lease {
                 heartbeat_millis: 500,
                 clock_cap_millis: 2_000,

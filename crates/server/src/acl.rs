@@ -131,6 +131,10 @@ impl User {
         self.policy.databases >> db & 1 == 1
     }
 
+    pub fn may_read_all(&self) -> bool {
+        self.patterns_for(Access::Read).any(|pattern| pattern == "*")
+    }
+
     /// As in Redis, one pattern must grant all that is needed.
     pub fn may_access(&self, key: &[u8], access: Access) -> bool {
         self.unrestricted

@@ -6,38 +6,49 @@ use crate::limits::GLOB_STEPS;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct TooCostly;
 
-/// Whether `pattern` matches all of `text`. Only the last `*` is ever retried, so there is no
-/// recursion and no exponential case.
-pub(crate) fn matches(mut pattern: &[u8], mut text: &[u8]) -> Result<bool, TooCostly> {
-    let (mut retry, mut steps) = (None, 0);
-    // Stars take no step below, but are passed over for each text.
-    if pattern.len() > GLOB_STEPS {
-        return Err(TooCostly);
-    }
-    while let [byte, after @ ..] = text {
-        let (matched, rest) = match pattern {
-            [b'*'] => return Ok(true),
-            [b'*', rest @ ..] => {
-                (retry, pattern) = (Some((rest, text)), rest);
-                continue;
-            }
-            [] => (false, pattern),
-            [b'?', rest @ ..] => (true, rest),
-            [b'[', b'^', rest @ ..] => in_class(rest, *byte, false),
-            [b'[', rest @ ..] => in_class(rest, *byte, true),
-            [b'\\', literal, rest @ ..] | [literal, rest @ ..] => (literal == byte, rest),
-        };
-        steps += 1 + pattern.len() - rest.len();
-        if steps > GLOB_STEPS {
-            return Err(TooCostly);
+/// Steps that each byte of a text pays for. Only a contrived pattern takes more.
+const STEPS_PER_BYTE: usize = 64;
+
+/// The steps that a series of matches has taken beyond what its texts paid for.
+#[derive(Default)]
+pub(crate) struct Effort(usize);
+
+/// Whether `pattern` matches all of `text`.
+pub(crate) fn matches(pattern: &[u8], text: &[u8]) -> Result<bool, TooCostly> {
+    Effort::default().matches(pattern, text)
+}
+
+impl Effort {
+    /// Only the last `*` is ever retried, so there is no recursion and no exponential case.
+    pub fn matches(&mut self, mut pattern: &[u8], mut text: &[u8]) -> Result<bool, TooCostly> {
+        self.0 = self.0.saturating_sub(STEPS_PER_BYTE * (text.len() + 1));
+        let mut retry = None;
+        while self.0 <= GLOB_STEPS {
+            self.0 += 1;
+            let (matched, rest) = match (pattern, text.first()) {
+                ([b'*'], _) => return Ok(true),
+                ([b'*', rest @ ..], _) => {
+                    (retry, pattern) = (Some((rest, text)), rest);
+                    continue;
+                }
+                (_, None) => return Ok(pattern.is_empty()),
+                ([], _) => (false, pattern),
+                ([b'?', rest @ ..], _) => (true, rest),
+                ([b'[', b'^', rest @ ..], Some(&byte)) => in_class(rest, byte, false),
+                ([b'[', rest @ ..], Some(&byte)) => in_class(rest, byte, true),
+                ([b'\\', literal, rest @ ..] | [literal, rest @ ..], Some(byte)) => {
+                    (literal == byte, rest)
+                }
+            };
+            self.0 += pattern.len() - rest.len();
+            (pattern, text) = match retry {
+                _ if matched => (rest, &text[1..]),
+                Some((pattern, [_, text @ ..])) => *retry.insert((pattern, text)),
+                _ => return Ok(false),
+            };
         }
-        (pattern, text) = match retry {
-            _ if matched => (rest, after),
-            Some((pattern, [_, text @ ..])) => *retry.insert((pattern, text)),
-            _ => return Ok(false),
-        };
+        Err(TooCostly)
     }
-    Ok(pattern.iter().all(|&byte| byte == b'*'))
 }
 
 /// Whether `byte` being in the class is as `wanted`, and the pattern after the class.

@@ -6,6 +6,7 @@
 #![forbid(unsafe_code)]
 
 mod acl;
+mod bookmarks;
 mod commands;
 mod connection;
 mod glob;
@@ -63,6 +64,7 @@ pub struct Server {
     provisioned: Provisioned,
     lease: Lease,
     registry: Registry,
+    bookmarks: Mutex<bookmarks::Bookmarks>,
     keeper_links: KeeperLinks,
     /// The last [`Notice`] that the host was given.
     announced: AtomicU8,
@@ -116,6 +118,7 @@ impl Server {
             provisioned: Provisioned::default(),
             lease: Lease::default(),
             registry: Registry::default(),
+            bookmarks: Mutex::default(),
             keeper_links: KeeperLinks::default(),
             announced: AtomicU8::new(0),
         }))

@@ -54,15 +54,19 @@ pub(crate) const HANDSHAKE_COST: usize = CHAIN_LEN;
 /// Connections beyond the policy's limit that may shake hands, in case one is the keeper. Each
 /// worker has an equal share.
 pub(crate) const RESERVED_CONNECTIONS: usize = MAX_WORKERS;
+/// The most users, rules and credentials in a policy, together.
+pub(crate) const POLICY_ITEMS: usize = 5_000;
 /// The longest client name or library name.
 pub(crate) const LABEL_LEN: usize = KIB;
-/// The most steps in matching one glob pattern against one text.
+/// What is kept of where scans of ordered databases go on: about ten thousand places.
+pub(crate) const BOOKMARK_BYTES: usize = MIB;
+/// The most steps that one command spends on a costly glob pattern.
 pub(crate) const GLOB_STEPS: usize = 1 << 22;
 
 /// Two turns' frames, and the transient copies that one command makes.
 const WORKER_COST: usize = 5 * MIB;
 /// Buffers for the largest records, open blocks, and the earliest deadlines of each database.
-const SHARD_COST: usize = MIB;
+const SHARD_COST: usize = 3 * MIB / 2;
 /// The bookkeeping for one chunk of untrusted memory and its pages.
 const CHUNK_COST: usize = 640;
 /// The costliest handshake in each reserved place.
@@ -94,7 +98,8 @@ impl Shares {
         let fixed = workers * WORKER_COST
             + sealkv_engine::Config::shards_for(workers) * SHARD_COST
             + RESERVE_BYTES
-            + 2 * KEEPER_BYTES;
+            + 2 * KEEPER_BYTES
+            + BOOKMARK_BYTES;
         let clients = (heap - cache - tracking - slack)
             .checked_sub(fixed)
             .filter(|&left| left >= LEAST_CLIENT_BYTES)?;

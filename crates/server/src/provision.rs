@@ -3,12 +3,13 @@
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 
-use sealkv_engine::{Config, RootKey, Store, lock};
+use sealkv_engine::{Config, EvictionOrder, MemoryLimit, Store, Victims, lock};
 use sealkv_policy::message::{CertificateChain, DataKey};
-use sealkv_policy::{MAX_CLIENTS, Policy};
+use sealkv_policy::{Eviction, Index, MAX_CLIENTS, MaxMemory, Policy};
 
 use crate::Server;
 use crate::acl::Users;
+use crate::limits::POLICY_ITEMS;
 
 /// Empty until the keeper has been heard.
 pub(crate) struct Provisioned {
@@ -24,6 +25,7 @@ pub(crate) struct Provisioned {
 pub(crate) struct Settings {
     pub users: Users,
     pub lease: sealkv_policy::Lease,
+    max_memory: MaxMemory,
 }
 
 impl Default for Provisioned {
@@ -57,6 +59,10 @@ impl Provisioned {
         self.max_clients.load(Ordering::Relaxed) as usize
     }
 
+    pub fn max_memory(&self) -> MaxMemory {
+        self.settings().map_or_else(MaxMemory::default, |settings| settings.max_memory)
+    }
+
     /// The newest generation of data key that the enclave holds.
     pub fn key_generation(&self) -> u32 {
         lock(&self.data_keys).last().map_or(0, |key| key.generation)
@@ -73,20 +79,24 @@ impl Server {
     ) -> Result<bool, String> {
         let settings = self.check(policy)?;
         self.credentials.install(chain)?;
-        self.install(settings, policy);
-        *lock(&self.provisioned.data_keys) = data_keys;
         let mut first = false;
-        self.provisioned.store.get_or_init(|| {
+        let store = self.provisioned.store.get_or_init(|| {
             first = true;
             let config =
                 Config { workers: self.workers(), cache_bytes: policy.cache_bytes as usize };
-            Store::new(&RootKey::new(self.draw()), self.memory.clone(), config)
+            Store::new(|| self.draw(), self.memory.clone(), &self.shares.clients, config)
         });
+        self.install(store, settings, policy)?;
+        *lock(&self.provisioned.data_keys) = data_keys;
         Ok(first)
     }
 
     pub(crate) fn change_policy(&self, policy: &Policy) -> Result<(), String> {
-        self.check(policy).map(|settings| self.install(settings, policy))
+        self.install(
+            self.provisioned.store().ok_or("the store is not provisioned")?,
+            self.check(policy)?,
+            policy,
+        )
     }
 
     fn check(&self, policy: &Policy) -> Result<Settings, String> {
@@ -96,12 +106,58 @@ impl Server {
                 policy.cache_bytes, self.shares.cache
             ));
         }
-        Ok(Settings { users: Users::new(&policy.users)?, lease: policy.lease })
+        let items = policy
+            .users
+            .iter()
+            .map(|user| 1 + user.rules.len() + user.passwords.len() + user.client_keys.len());
+        if items.sum::<usize>() > POLICY_ITEMS {
+            return Err(format!(
+                "the policy has more than {POLICY_ITEMS} users, rules and credentials in all"
+            ));
+        }
+        Ok(Settings {
+            users: Users::new(&policy.users)?,
+            lease: policy.lease,
+            max_memory: policy.max_memory,
+        })
     }
 
-    fn install(&self, settings: Settings, policy: &Policy) {
+    fn install(&self, store: &Store, settings: Settings, policy: &Policy) -> Result<(), String> {
+        let ordered = policy
+            .indexes
+            .iter()
+            .rev()
+            .fold(0, |mask, &index| mask << 1 | u16::from(index == Index::Ordered));
+        let mut keyspace = store.keyspace();
+        keyspace.hold(store.all_shards());
+        if let Some(db) = keyspace.conflict_with(ordered) {
+            return Err(format!(
+                "database {db} holds keys, so its index cannot change; empty it first with FLUSHDB"
+            ));
+        }
+        keyspace.set_ordered(ordered).map_err(|error| error.to_string())?;
+        let MaxMemory { bytes, eviction } = policy.max_memory;
+        keyspace.set_limit(
+            bytes.map(|bytes| MemoryLimit { bytes: bytes as usize, victims: victims(eviction) }),
+        );
+
         *lock(&self.provisioned.settings) = Some(Arc::new(settings));
         self.provisioned.max_clients.store(policy.max_clients.min(MAX_CLIENTS), Ordering::Relaxed);
         self.provisioned.revision.fetch_add(1, Ordering::Release);
+        Ok(())
     }
+}
+
+fn victims(eviction: Eviction) -> Option<Victims> {
+    let (volatile_only, order) = match eviction {
+        Eviction::Never => return None,
+        Eviction::AllKeysLru => (false, EvictionOrder::LeastRecent),
+        Eviction::AllKeysLfu => (false, EvictionOrder::LeastFrequent),
+        Eviction::AllKeysRandom => (false, EvictionOrder::Random),
+        Eviction::VolatileLru => (true, EvictionOrder::LeastRecent),
+        Eviction::VolatileLfu => (true, EvictionOrder::LeastFrequent),
+        Eviction::VolatileRandom => (true, EvictionOrder::Random),
+        Eviction::VolatileTtl => (true, EvictionOrder::Soonest),
+    };
+    Some(Victims { volatile_only, order })
 }

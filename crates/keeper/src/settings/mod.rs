@@ -13,7 +13,9 @@ use std::time::Duration;
 
 use rustls::pki_types::DnsName;
 use sealkv_attest::verify::{Collateral, Rules};
-use sealkv_policy::{Digest, Durability, Lease, MAX_CLIENTS, Policy, message};
+use sealkv_policy::{
+    DATABASES, Digest, Durability, Eviction, Index, Lease, MAX_CLIENTS, MaxMemory, Policy, message,
+};
 
 use crate::Admits;
 use crate::document::{Document, Field, FileError, units};
@@ -24,6 +26,8 @@ pub use template::Template;
 pub const FILE_NAME: &str = "policy.toml";
 
 const CACHE: RangeInclusive<u64> = 1 << 20..=1 << 40;
+/// Empty tables take pages of their own, so much less would hold no key.
+const MAXMEMORY: RangeInclusive<u64> = 4 << 20..=1 << 50;
 /// A revoked enclave can pass for the store until its last certificate expires.
 const LIFETIME: RangeInclusive<Duration> = Duration::from_secs(5)..=Duration::from_hours(7 * 24);
 const DEFAULT_LIFETIME: Duration = Duration::from_hours(1);
@@ -72,17 +76,31 @@ impl Settings {
     /// Reads a policy.
     pub fn parse(document: &Document, context: &Context) -> Result<Self, FileError> {
         document.parse(|top| {
-            let [version, cache, max_clients, durability, attestation, certificate, lease, users] =
-                top.fields([
-                    "version",
-                    "cache",
-                    "max_clients",
-                    "durability",
-                    "attestation",
-                    "certificate",
-                    "lease",
-                    "users",
-                ])?;
+            let [
+                version,
+                cache,
+                max_clients,
+                durability,
+                maxmemory,
+                maxmemory_policy,
+                databases,
+                attestation,
+                certificate,
+                lease,
+                users,
+            ] = top.fields([
+                "version",
+                "cache",
+                "max_clients",
+                "durability",
+                "maxmemory",
+                "maxmemory_policy",
+                "databases",
+                "attestation",
+                "certificate",
+                "lease",
+                "users",
+            ])?;
             version.version()?;
             let defaults = Policy::with_users(Vec::new());
             let policy = Policy {
@@ -91,6 +109,11 @@ impl Settings {
                 durability: durability
                     .choice(&[("none", Durability::None)])?
                     .unwrap_or(defaults.durability),
+                indexes: read_indexes(&databases)?,
+                max_memory: MaxMemory {
+                    bytes: maxmemory.size(MAXMEMORY)?,
+                    eviction: maxmemory_policy.choice(&Eviction::NAMED)?.unwrap_or_default(),
+                },
                 lease: read_lease(&lease, defaults.lease)?,
                 users: users::read(&users, context)?,
             };
@@ -114,6 +137,21 @@ pub fn parse_name(text: &str) -> Result<String, String> {
     } else {
         Err(format!("expected a DNS name or an IP address, with no port, found {text:?}"))
     }
+}
+
+fn read_indexes(databases: &Field) -> Result<[Index; DATABASES], FileError> {
+    let mut indexes = [Index::Hash; DATABASES];
+    for (name, table) in databases.entries()? {
+        let number = (0..DATABASES).find(|number| number.to_string() == name);
+        let number = number.ok_or_else(|| {
+            table.error(format!("expected a database's number, from 0 to {}", DATABASES - 1))
+        })?;
+        let [index] = table.fields(["index"])?;
+        indexes[number] = index
+            .choice(&[("hash", Index::Hash), ("ordered", Index::Ordered)])?
+            .unwrap_or(Index::Hash);
+    }
+    Ok(indexes)
 }
 
 fn read_certificate(table: &Field) -> Result<Certificate, FileError> {

@@ -4,7 +4,7 @@ use std::fmt;
 use std::time::Duration;
 
 use sealkv_attest::verify::{Collateral, Enclaves, Signer};
-use sealkv_policy::{DATABASES, User};
+use sealkv_policy::{DATABASES, Index, MaxMemory, User};
 
 use super::Settings;
 use crate::document::units::{duration, size};
@@ -15,6 +15,10 @@ impl fmt::Display for Settings {
         writeln!(out, "cache: {}", size(policy.cache_bytes))?;
         writeln!(out, "max clients: {}", policy.max_clients)?;
         writeln!(out, "durability: {}", format!("{:?}", policy.durability).to_lowercase())?;
+        let MaxMemory { bytes, eviction } = policy.max_memory;
+        writeln!(out, "maxmemory: {}, {}", bytes.map_or("none".into(), size), eviction.name())?;
+        let ordered = (0..DATABASES).filter(|&number| policy.indexes[number] == Index::Ordered);
+        writeln!(out, "ordered databases: {}", list(ordered))?;
         match &rules.enclaves {
             Enclaves::InsecureAny => writeln!(out, "enclave: any")?,
             Enclaves::Listed { mrenclaves, signers } => {

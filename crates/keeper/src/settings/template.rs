@@ -19,6 +19,8 @@ pub struct Template {
     pub collateral: Option<String>,
     /// The names for the certificate. With none, it names this machine's loopback.
     pub names: Vec<String>,
+    /// A database to make ordered.
+    pub ordered: Option<usize>,
     /// Whether to add a `default` user who needs no password.
     pub insecure_open: bool,
 }
@@ -38,8 +40,13 @@ impl Template {
             [] => list(["localhost", "127.0.0.1"]),
             names => list(names.iter().map(String::as_str)),
         };
+        let databases = match self.ordered {
+            None => "# [databases.1]\n# index = \"ordered\"".into(),
+            Some(number) => format!("[databases.{number}]\nindex = \"ordered\""),
+        };
         let text = include_str!("policy.toml")
             .replace("{mrenclave}", &mrenclave)
+            .replace("{databases}", &databases)
             .replace("{names}", &names.to_string())
             .replace("{collateral}", &collateral);
         text + if self.insecure_open { OPEN_USER } else { "" }

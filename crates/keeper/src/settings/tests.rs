@@ -167,3 +167,18 @@ fn the_commented_defaults_are_the_defaults() {
     assert!(uncommented.contains(&"[lease]"));
     assert_eq!(parse(&uncommented.join("\n"), &DEV).unwrap(), parse(&template, &DEV).unwrap());
 }
+
+#[test]
+fn indexes_and_the_memory_limit_are_read_and_checked() {
+    let with = |lines: &str| parse(&FULL.replace("max_clients = 50", lines), &REAL);
+    let lines =
+        "maxmemory = '1GB'\nmaxmemory_policy = 'volatile-ttl'\ndatabases.3.index = 'ordered'";
+    let Policy { max_memory, indexes, .. } = with(lines).unwrap().policy;
+    assert_eq!(max_memory, MaxMemory { bytes: Some(1 << 30), eviction: Eviction::VolatileTtl });
+    assert_eq!(
+        indexes,
+        std::array::from_fn(|db| if db == 3 { Index::Ordered } else { Index::Hash })
+    );
+    assert!(with("databases.16.index = 'hash'").unwrap_err().contains("3: databases.16: expected"));
+    assert!(with("maxmemory_policy = 'lru'").unwrap_err().contains("allkeys-lru"));
+}

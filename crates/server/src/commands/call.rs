@@ -68,8 +68,7 @@ impl<'a> Call<'a, '_> {
     pub fn copy_string(&mut self, position: usize) -> Outcome<Buffer> {
         let mut copy = Buffer::new(self.budget());
         if let Some(mut text) = self.lookup(position)?.0.string()? {
-            copy.reserve(text.len())?;
-            text.read(0..text.len(), |bytes| _ = copy.extend_within_capacity(bytes))?;
+            text.copy_to(&mut copy)?;
         }
         Ok(copy)
     }
@@ -94,9 +93,9 @@ impl<'a> Call<'a, '_> {
 }
 
 impl State {
-    /// Whether the user may learn that this key exists.
-    pub fn may_see(&self, key: &[u8]) -> bool {
-        self.login.as_ref().is_some_and(|login| login.user.may_access(key, Access::Any))
+    /// Whether the user has this access to a key that the command did not name.
+    pub fn may(&self, key: &[u8], access: Access) -> bool {
+        self.login.as_ref().is_some_and(|login| login.user.may_access(key, access))
     }
 }
 
@@ -113,6 +112,7 @@ impl Output {
 
     #[inline]
     pub fn substring(&mut self, range: std::ops::Range<usize>, mut text: Text<'_>) -> Outcome {
+        self.check()?;
         self.begin_bulk(range.len());
         text.read(range, |bytes| self.raw(bytes))?;
         self.end_bulk();

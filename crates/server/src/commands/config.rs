@@ -13,13 +13,14 @@ pub(super) const COMMANDS: &[Command] = &[
 ];
 
 fn settings(call: &Call<'_, '_>) -> Vec<(&'static str, String)> {
+    let limit = call.server.provisioned.max_memory();
     vec![
         ("appendonly", "no".into()),
         ("cluster-enabled", "no".into()),
         ("databases", sealkv_engine::DATABASES.to_string()),
         ("maxclients", call.server.provisioned.max_clients().to_string()),
-        ("maxmemory", "0".into()),
-        ("maxmemory-policy", "noeviction".into()),
+        ("maxmemory", limit.bytes.unwrap_or(0).to_string()),
+        ("maxmemory-policy", limit.eviction.name().into()),
         ("notify-keyspace-events", String::new()),
         ("proto-max-bulk-len", sealkv_resp::MAX_VALUE_LEN.to_string()),
         ("save", String::new()),

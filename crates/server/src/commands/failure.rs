@@ -43,6 +43,9 @@ impl Failure {
             Self::Engine(Error::OverBudget) => {
                 b"OOM the enclave has no room for this request or its reply now"
             }
+            Self::Engine(Error::OverLimit) => {
+                b"OOM command not allowed when used memory > 'maxmemory'."
+            }
             Self::Engine(Error::WrongKind) => {
                 b"WRONGTYPE Operation against a key holding the wrong kind of value"
             }

@@ -90,7 +90,7 @@ fn clients(fields: &mut Fields, call: &Call<'_, '_>, _: &Stats) {
 }
 
 fn memory(fields: &mut Fields, call: &Call<'_, '_>, stats: &Stats) {
-    let shares = &call.server.shares;
+    let (shares, limit) = (&call.server.shares, call.server.provisioned.max_memory());
     // Only an image meters its heap. Elsewhere, what is accounted for stands in.
     let accounted =
         stats.cached_bytes + shares.clients.used() + shares.reserve.used() + shares.keeper.used();
@@ -107,8 +107,8 @@ fn memory(fields: &mut Fields, call: &Call<'_, '_>, stats: &Stats) {
         ("enclave_memory_limit", &shares.heap),
         ("enclave_client_memory_used", &shares.clients.used()),
         ("enclave_client_memory_limit", &shares.clients.limit()),
-        ("maxmemory", &0),
-        ("maxmemory_policy", &"noeviction"),
+        ("maxmemory", &limit.bytes.unwrap_or(0)),
+        ("maxmemory_policy", &limit.eviction.name()),
     ]);
 }
 
@@ -119,6 +119,7 @@ fn stats(fields: &mut Fields, call: &Call<'_, '_>, stats: &Stats) {
         ("total_commands_processed", &call.server.lease.served()),
         ("rejected_connections", &registry.rejected.load(Relaxed)),
         ("expired_keys", &stats.expired_keys),
+        ("evicted_keys", &stats.evicted_keys),
         ("keyspace_hits", &registry.keyspace_hits.load(Relaxed)),
         ("keyspace_misses", &registry.keyspace_misses.load(Relaxed)),
     ]);
@@ -132,6 +133,8 @@ fn cache(fields: &mut Fields, _: &Call<'_, '_>, stats: &Stats) {
         ("cache_misses", &stats.cache_misses),
         ("cache_hit_ratio", &format_args!("{:.4}", stats.cache_hits as f64 / lookups as f64)),
         ("cache_evictions", &stats.cache_evictions),
+        ("cache_node_hits", &stats.node_hits),
+        ("cache_node_misses", &stats.node_misses),
         ("cache_tree_levels", &stats.tree_levels),
         ("cache_frozen_shards", &stats.frozen_shards),
     ]);

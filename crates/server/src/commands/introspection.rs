@@ -98,7 +98,8 @@ fn info(call: &mut Call<'_, '_>) -> Outcome {
 
 fn describe(out: &mut Output, listed: &Listed) {
     let command = &listed.command;
-    let movable = command.key_specs.iter().any(|spec| matches!(spec, Keys::Counted(..)));
+    let movable =
+        command.key_specs.iter().any(|spec| matches!(spec, Keys::Counted(..) | Keys::Stored));
     let flags = FLAG_NAMES
         .iter()
         .filter(|(flag, _)| command.has(*flag))
@@ -113,8 +114,8 @@ fn describe(out: &mut Output, listed: &Listed) {
         Keys::From(from, step, _) => {
             [if first == 0 { from as i64 } else { first }, -1, step as i64]
         }
-        Keys::WriteOrGet(_) => [1, 1, 1],
-        Keys::Counted(..) => [first, last, step],
+        Keys::WriteOr(..) => [1, 1, 1],
+        Keys::Counted(..) | Keys::Stored => [first, last, step],
     });
 
     out.array(10);

@@ -1,10 +1,8 @@
 //! Commands on keys of any kind, and on whole databases.
 
 use sealkv_engine::{DATABASES, Key, Kind, Transfer};
-use sealkv_resp::Header;
 
 use super::prelude::*;
-use super::scan::{Page, Pattern, Scan};
 
 #[rustfmt::skip]
 pub(super) const COMMANDS: &[Command] = &Command::all_in(Category::Keyspace, [
@@ -17,9 +15,6 @@ pub(super) const COMMANDS: &[Command] = &Command::all_in(Category::Keyspace, [
     Command::new("renamenx", 3, WRITE | FAST, &[Keys::At(1, Both), Keys::At(2, Write)], renamenx, "key newkey"),
     Command::new("copy", -3, WRITE | GROWS | ALL_SHARDS, &[Keys::At(1, Read), Keys::At(2, Write)], copy, "source destination [DB db] [REPLACE]"),
     Command::new("move", 3, WRITE | FAST | ALL_SHARDS, &[Keys::At(1, Both)], move_key, "key db"),
-    Command::new("randomkey", 1, READ | ALL_SHARDS, &[], randomkey, ""),
-    Command::new("keys", 2, READ | RISKY | ALL_SHARDS, &[], keys, "pattern"),
-    Command::new("scan", -2, READ | ALL_SHARDS, &[], scan, "cursor [MATCH pattern] [COUNT count] [TYPE type]"),
     Command::new("dbsize", 1, READ | FAST | ALL_SHARDS, &[], dbsize, ""),
     Command::new("flushdb", -1, WRITE | RISKY | ALL_SHARDS, &[], |call| flush(call, call.state.db..call.state.db + 1), "[ASYNC|SYNC]"),
     Command::new("flushall", -1, WRITE | RISKY | ALL_SHARDS, &[], |call| flush(call, 0..DATABASES), "[ASYNC|SYNC]"),
@@ -105,56 +100,6 @@ fn transfer(
         return Err(SAME_KEY);
     }
     Ok((replace || !call.keyspace.entry(to)?.exists()) && call.keyspace.transfer(from, to, how)?)
-}
-
-fn randomkey(call: &mut Call<'_, '_>) -> Outcome {
-    let random = u128::from_le_bytes(call.server.draw());
-    match call.keyspace.random_key(call.state.db, random, |key| call.state.may_see(key))? {
-        Some(key) => call.out.bulk(&key),
-        None => call.out.null(),
-    }
-    Ok(())
-}
-
-fn keys(call: &mut Call<'_, '_>) -> Outcome {
-    let (pattern, mut count, mut cursor) = (Pattern(call.args.at(1)), 0, 0);
-    call.out.leave_gap();
-    loop {
-        cursor = call.keyspace.scan(call.state.db, cursor, |key, _| {
-            if call.state.may_see(key) && pattern.matches(key)? {
-                call.out.bulk(key);
-                count += 1;
-            }
-            Ok::<_, Failure>(call.out.check()?)
-        })?;
-        if cursor == 0 {
-            call.out.fill_gap(Header::array(count));
-            return Ok(());
-        }
-    }
-}
-
-fn scan(call: &mut Call<'_, '_>) -> Outcome {
-    let Scan { mut cursor, count, pattern, kind: wanted } = Scan::parse(call, 1)?;
-    let (mut page, mut visited) = (Page::new(call), 0);
-    // Some buckets are empty, but a sparse table must not make one step long.
-    for _ in 0..count * 10 {
-        cursor = call.keyspace.scan(call.state.db, cursor, |key, kind| {
-            visited += 1;
-            let suits =
-                wanted.is_none_or(|wanted| wanted.eq_ignore_ascii_case(kind.name().as_bytes()));
-            if suits && call.state.may_see(key) && pattern.matches(key)? {
-                page.push(key)
-            } else {
-                Ok(())
-            }
-        })?;
-        if cursor == 0 || visited >= count || page.is_full() {
-            break;
-        }
-    }
-    page.reply(call.out, cursor);
-    Ok(())
 }
 
 fn dbsize(call: &mut Call<'_, '_>) -> Outcome {

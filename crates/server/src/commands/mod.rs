@@ -3,19 +3,31 @@
 //! Dispatch, access control, locking, `COMMAND` and the reference in the docs all read that table.
 
 mod access_control;
+mod algebra;
+mod bitfield;
+mod bits;
 mod call;
 mod client;
+mod collections;
 mod config;
 mod connection;
+mod double;
 mod expiry;
 mod failure;
+mod hashes;
 mod info;
 mod introspection;
 mod keys;
 mod lcs;
+mod listing;
+mod lists;
 mod long_double;
+mod object;
 mod reference;
 mod scan;
+mod sets;
+mod sort;
+mod sorted_sets;
 mod spec;
 mod strings;
 mod strtod;
@@ -39,7 +51,15 @@ const REDIS_VERSION: &str = "7.2.0";
 const GROUPS: &[(&str, &[Command])] = &[
     ("string", strings::COMMANDS),
     ("string", lcs::COMMANDS),
+    ("bitmap", bits::COMMANDS),
+    ("hash", hashes::COMMANDS),
+    ("list", lists::COMMANDS),
+    ("set", sets::COMMANDS),
+    ("sorted-set", sorted_sets::COMMANDS),
     ("generic", keys::COMMANDS),
+    ("generic", listing::COMMANDS),
+    ("generic", sort::COMMANDS),
+    ("generic", object::COMMANDS),
     ("generic", expiry::COMMANDS),
     ("transactions", transaction::COMMANDS),
     ("connection", connection::COMMANDS),

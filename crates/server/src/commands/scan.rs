@@ -1,9 +1,10 @@
 //! The arguments and the reply that all scans share.
 
-use sealkv_budget::Buffer;
+use sealkv_engine::Batch;
 
 use super::prelude::*;
 use crate::glob;
+use crate::output::Output;
 
 /// The most that one step visits, whatever `COUNT` says. Redis, too, takes it as a hint.
 const MAX_COUNT: usize = 100_000;
@@ -16,15 +17,35 @@ pub(super) struct Scan<'a> {
     pub kind: Option<&'a [u8]>,
 }
 
-/// What to match names against.
-#[derive(Clone, Copy)]
-pub(super) struct Pattern<'a>(pub &'a [u8]);
+/// What one command matches names against.
+pub(super) struct Pattern<'a> {
+    text: &'a [u8],
+    effort: glob::Effort,
+}
 
-impl Pattern<'_> {
+impl<'a> Pattern<'a> {
+    pub fn new(text: &'a [u8]) -> Self {
+        Self { text, effort: glob::Effort::default() }
+    }
+
     /// As in Redis, only a lone `*` matches the empty name.
-    pub fn matches(self, name: &[u8]) -> Outcome<bool> {
-        Ok(self.0 == b"*"
-            || ((!name.is_empty() || self.0.is_empty()) && glob::matches(self.0, name)?))
+    pub fn matches(&mut self, name: &[u8]) -> Outcome<bool> {
+        Ok(self.text == b"*"
+            || ((!name.is_empty() || self.text.is_empty())
+                && self.effort.matches(self.text, name)?))
+    }
+
+    /// What every match starts with.
+    pub fn prefix(&self) -> Vec<u8> {
+        let (mut prefix, mut rest) = (Vec::new(), self.text);
+        while let [b'\\', literal, after @ ..] | [literal, after @ ..] = rest
+            && !matches!(rest[0], b'*' | b'?' | b'[')
+            && prefix.len() < sealkv_engine::MAX_KEY_LEN
+        {
+            prefix.push(*literal);
+            rest = after;
+        }
+        prefix
     }
 }
 
@@ -45,7 +66,7 @@ impl<'a> Scan<'a> {
         let mut scan = Self {
             cursor: Self::cursor(call.args.at(position))?,
             count: 10,
-            pattern: Pattern(b"*"),
+            pattern: Pattern::new(b"*"),
             kind: None,
         };
         let mut args = call.args.from(position + 1);
@@ -59,7 +80,7 @@ impl<'a> Scan<'a> {
                         .ok_or(SYNTAX)?
                         .min(MAX_COUNT)
                 }
-                b"match" => scan.pattern = Pattern(value),
+                b"match" => scan.pattern = Pattern::new(value),
                 b"type" if position == 1 => scan.kind = Some(value),
                 _ => return Err(SYNTAX),
             }
@@ -68,32 +89,11 @@ impl<'a> Scan<'a> {
     }
 }
 
-/// The strings of one step. They wait here because the cursor comes first in the reply.
-pub(super) struct Page {
-    bytes: Buffer,
-    lens: Buffer<usize>,
-}
-
-impl Page {
-    pub fn new(call: &Call<'_, '_>) -> Self {
-        Self { bytes: Buffer::new(call.budget()), lens: Buffer::new(call.budget()) }
-    }
-
-    pub fn push(&mut self, string: &[u8]) -> Outcome {
-        self.bytes.extend(string)?;
-        Ok(self.lens.push(string.len())?)
-    }
-
-    /// Whether the step should end here, whatever its count.
-    pub fn is_full(&self) -> bool {
-        self.bytes.len() >= crate::limits::OUTPUT_IN_ENCLAVE
-    }
-
-    pub fn reply(&self, out: &mut impl Reply, cursor: u64) {
-        out.array(2);
-        out.bulk_integer(cursor);
-        out.array(self.lens.len());
-        let mut rest = &self.bytes[..];
-        self.lens.iter().for_each(|&len| out.bulk(rest.split_off(..len).unwrap_or_default()));
-    }
+/// Replies with one step of a scan.
+pub(super) fn page(out: &mut Output, cursor: u64, strings: &Batch) -> Outcome {
+    out.array(2);
+    out.bulk_integer(cursor);
+    out.array(strings.len());
+    strings.iter().for_each(|string| out.bulk(string));
+    Ok(())
 }

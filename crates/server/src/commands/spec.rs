@@ -14,8 +14,8 @@ pub(crate) struct Command {
     pub arity: i8,
     pub flags: Flags,
     pub key_specs: &'static [Keys],
-    /// The category that its flags do not imply.
-    category: Option<Category>,
+    /// A bit for each category that its flags do not imply.
+    categories: u32,
     pub handler: fn(&mut Call<'_, '_>) -> Outcome,
     /// Its arguments, for people.
     pub syntax: &'static str,
@@ -57,10 +57,12 @@ pub(crate) enum Keys {
     /// From the first position to the end, with this step.
     From(usize, usize, Access),
     /// The argument at this position counts the keys that follow it.
-    #[expect(dead_code)]
     Counted(usize, Access),
-    /// As `At(1, Write)`, but it also reads if `GET` is among the options from this position on.
-    WriteOrGet(usize),
+    /// As `At(1, Write)`, but it also reads if this option is among the arguments from this
+    /// position on.
+    WriteOr(&'static str, usize),
+    /// The one that `SORT` stores to.
+    Stored,
 }
 
 /// The permission that a key needs.
@@ -92,7 +94,15 @@ impl Command {
         handler: fn(&mut Call<'_, '_>) -> Outcome,
         syntax: &'static str,
     ) -> Self {
-        Self { name, arity, flags, key_specs, category: None, handler, syntax }
+        Self { name, arity, flags, key_specs, categories: 0, handler, syntax }
+    }
+
+    /// Puts it in these categories.
+    pub const fn within(self, categories: &[Category]) -> Self {
+        match categories {
+            [] => self,
+            [first, rest @ ..] => Self::all_in(*first, [self])[0].within(rest),
+        }
     }
 
     /// Puts each of `rows` in `category`.
@@ -102,7 +112,7 @@ impl Command {
     ) -> [Self; LEN] {
         let mut row = 0;
         while row < LEN {
-            rows[row].category = Some(category);
+            rows[row].categories |= 1 << category as u32;
             row += 1;
         }
         rows
@@ -132,7 +142,7 @@ impl Command {
             Category::Dangerous => self.has(flag::ADMIN | flag::RISKY),
             Category::Fast => self.has(flag::FAST),
             Category::Slow => !self.has(flag::FAST),
-            other => self.category == Some(other),
+            other => self.categories >> other as u32 & 1 == 1,
         }
     }
 
@@ -145,7 +155,7 @@ impl Command {
     pub fn starts_with_key(&self) -> bool {
         matches!(
             self.key_specs.first(),
-            Some(Keys::At(1, _) | Keys::From(1, ..) | Keys::WriteOrGet(_))
+            Some(Keys::At(1, _) | Keys::From(1, ..) | Keys::WriteOr(..))
         )
     }
 
@@ -163,9 +173,13 @@ impl Command {
                         .and_then(|count| count.try_into().ok());
                     (position + 1, count.unwrap_or(0), 1, access)
                 }
-                Keys::WriteOrGet(options) => {
-                    let gets = args.from(options).any(|option| option.eq_ignore_ascii_case(b"get"));
-                    (1, 1, 1, if gets { Access::Both } else { Access::Write })
+                Keys::WriteOr(option, first) => {
+                    let reads =
+                        args.from(first).any(|arg| arg.eq_ignore_ascii_case(option.as_bytes()));
+                    (1, 1, 1, if reads { Access::Both } else { Access::Write })
+                }
+                Keys::Stored => {
+                    (super::sort::destination(args).unwrap_or(args.len()), 1, 1, Access::Write)
                 }
             };
             (first..args.len()).step_by(step).take(count).map(move |position| (position, access))

@@ -10,7 +10,7 @@ use super::prelude::*;
 #[rustfmt::skip]
 pub(super) const COMMANDS: &[Command] = &Command::all_in(Category::String, [
     Command::new("get", 2, READ | FAST, &[Keys::At(1, Read)], get, "key"),
-    Command::new("set", -3, WRITE | GROWS, &[Keys::WriteOrGet(3)], set, "key value [NX|XX] [GET] [EX s|PX ms|EXAT s|PXAT ms|KEEPTTL]"),
+    Command::new("set", -3, WRITE | GROWS, &[Keys::WriteOr("get", 3)], set, "key value [NX|XX] [GET] [EX s|PX ms|EXAT s|PXAT ms|KEEPTTL]"),
     Command::new("setnx", 3, WRITE | GROWS | FAST, &[Keys::At(1, Write)], setnx, "key value"),
     Command::new("setex", 4, WRITE | GROWS, &[Keys::At(1, Write)], |call| set_for(call, Unit::Seconds, "setex"), "key seconds value"),
     Command::new("psetex", 4, WRITE | GROWS, &[Keys::At(1, Write)], |call| set_for(call, Unit::Millis, "psetex"), "key milliseconds value"),

@@ -58,6 +58,12 @@ fn exec(call: &mut Call<'_, '_>) -> Outcome {
         call.state.unwatch(call.keyspace);
         return Err(Failure::Fixed("EXECABORT Transaction discarded because of previous errors."));
     }
+    if transaction.commands().any(|(listed, _)| listed.command.has(GROWS))
+        && let Err(error) = call.keyspace.make_room()
+    {
+        call.state.unwatch(call.keyspace);
+        return Err(aborted(error));
+    }
     let shards = shards_for(call, &transaction);
     call.keyspace.hold(shards);
     let changed = call.state.watches.iter().any(|watch| call.keyspace.has_changed(watch));
@@ -129,12 +135,18 @@ fn reserve(call: &mut Call<'_, '_>, transaction: &Transaction) -> Outcome {
         match call.keyspace.reserve_roughly(writes, bytes) {
             Ok(()) => return Ok(()),
             Err(Error::OutOfMemory) if call.keyspace.reclaim()? => {}
-            Err(Error::OutOfMemory) => {
-                return Err(Failure::Fixed(
-                    "EXECABORT Transaction discarded because of: OOM command not allowed when the host has no more memory",
-                ));
-            }
-            Err(error) => return Err(error.into()),
+            Err(error) => return Err(aborted(error)),
         }
+    }
+}
+
+fn aborted(error: Error) -> Failure {
+    match error {
+        Error::Stopped(_) => error.into(),
+        _ => Failure::Made(
+            [b"EXECABORT Transaction discarded because of: ", Failure::from(error).text()]
+                .concat()
+                .into(),
+        ),
     }
 }

@@ -67,6 +67,11 @@ pub(super) fn dispatch(
             Err(_) => reject(&mut call, Some(listed), &commands::ENCLAVE_FULL),
         };
     }
+    if listed.command.has(flag::GROWS)
+        && let Err(error) = call.keyspace.make_room()
+    {
+        return reject(&mut call, Some(listed), &error.into());
+    }
     let shards = shards_for(
         listed,
         call.args,
@@ -175,6 +180,7 @@ pub(crate) fn perform(call: &mut Call<'_, '_>, listed: &Listed) {
         Ok(()) if call.out.check().is_ok() => {}
         result => recover(call, listed, start, result),
     }
+    call.keyspace.end_command();
 }
 
 #[cold]
@@ -184,9 +190,10 @@ fn recover(
     start: usize,
     mut result: Result<(), Failure>,
 ) {
-    // The command changed nothing, so it can run again once removed data has been freed.
+    // The command changed nothing, so it can run again once removed data has been freed. What
+    // it left half built does not count, or it would build and free that for ever.
     while matches!(result, Err(Failure::Engine(Error::OutOfMemory))) {
-        result = match call.keyspace.reclaim() {
+        result = match call.keyspace.reclaim_for_retry() {
             Ok(false) => break,
             Ok(true) => {
                 call.out.roll_back(start);

@@ -1,0 +1,104 @@
+//! Lists: rows that are known only by their rank.
+
+use std::ops::{ControlFlow, Range};
+
+use sealkv_btree_index::{Direction, Item, PIECE_LEN};
+
+use super::{Collection, Rows};
+use crate::table::Storage;
+use crate::{Error, Keyspace, Result};
+
+impl Collection<'_> {
+    /// Inserts an element, which gets `rank`. That is at most the length.
+    #[inline]
+    pub fn insert(
+        &mut self,
+        keyspace: &mut Keyspace<'_>,
+        rank: usize,
+        element: &[u8],
+    ) -> Result<()> {
+        self.unpack_for(keyspace, |_| true, element, &[])?;
+        match &mut self.rows {
+            Rows::Packed(packed) => packed.write(packed.span_of(rank..rank), element, &[]),
+            Rows::Trees(trees) => {
+                let Storage { cache, forest, .. } = &mut keyspace.shard(self.key).storage;
+                forest.insert_at(cache, trees.main, rank as u64, 0, [element, &[]])?;
+            }
+        }
+        self.note_change(1, 0);
+        Ok(())
+    }
+
+    /// Replaces the element at `rank`, which must exist.
+    pub fn replace(
+        &mut self,
+        keyspace: &mut Keyspace<'_>,
+        rank: usize,
+        element: &[u8],
+    ) -> Result<()> {
+        self.unpack_for(keyspace, |_| false, element, &[])?;
+        match &mut self.rows {
+            Rows::Packed(packed) => packed.write(packed.span_of(rank..rank + 1), element, &[]),
+            Rows::Trees(trees) => {
+                let Storage { cache, forest, .. } = &mut keyspace.shard(self.key).storage;
+                forest
+                    .entry_at(cache, trees.main, rank as u64)?
+                    .map(|entry| entry.put(0, [element, &[]]))
+                    .transpose()?;
+            }
+        }
+        self.note_change(0, 0);
+        Ok(())
+    }
+
+    /// The first rank, going in `direction` through `ranks`, that holds `element`. It takes no memory.
+    pub fn position(
+        &self,
+        keyspace: &mut Keyspace<'_>,
+        element: &[u8],
+        ranks: Range<usize>,
+        direction: Direction,
+    ) -> Result<Option<usize>> {
+        let forward = direction == Direction::Forward;
+        match &self.rows {
+            Rows::Packed(packed) => {
+                let mut found = packed
+                    .rows()
+                    .enumerate()
+                    .filter(|(rank, row)| ranks.contains(rank) && row.member == element);
+                Ok(if forward { found.next() } else { found.last() }.map(|(rank, _)| rank))
+            }
+            Rows::Trees(trees) => {
+                let (Storage { cache, forest, .. }, mut found) =
+                    (&mut keyspace.shard(self.key).storage, false);
+                let left = forest.scan(
+                    cache,
+                    trees.main,
+                    ranks.start as u64..ranks.end as u64,
+                    direction,
+                    |item| {
+                        found = holds(item, element)?;
+                        Ok::<_, Error>(if found {
+                            ControlFlow::Break(())
+                        } else {
+                            ControlFlow::Continue(())
+                        })
+                    },
+                )?;
+                Ok(found.then(|| if forward { left.start - 1 } else { left.end } as usize))
+            }
+        }
+    }
+}
+
+fn holds(item: &mut Item<'_>, element: &[u8]) -> Result<bool> {
+    if item.value_len() != element.len() {
+        return Ok(false);
+    }
+    for (number, piece) in element.chunks(PIECE_LEN).enumerate() {
+        if item.value_piece(number)? != piece {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}

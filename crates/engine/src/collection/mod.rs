@@ -1,0 +1,299 @@
+//! Hashes, lists, sets and sorted sets.
+//!
+//! Each is a sequence of rows, and a row is a member and a value. A small collection is [`Packed`]
+//! into its key's record. A large one lies in trees, and the record only names them:
+//!
+//! | Kind | A tree's key | Its value |
+//! |---|---|---|
+//! | hash, set | 4 bytes of the member's keyed hash, then the member | the value |
+//! | sorted set | the same | the score |
+//! | and in its second tree | the score, then the member | nothing |
+//! | list | nothing | the element |
+//!
+//! The hash gives scans a cursor that needs no state, and hides the order of members from the host.
+
+mod list;
+mod members;
+mod packed;
+mod ranks;
+mod sorted;
+
+use sealkv_btree_index::Tree;
+use sealkv_secure_cache::Need;
+
+pub use sorted::Score;
+
+use crate::entry::Old;
+use crate::payload::{Head, Layout};
+use crate::table::Storage;
+use crate::{Error, Key, Keyspace, Kind, Result, UnixMillis};
+use packed::Packed;
+
+/// Redis's bounds for its own compact forms. Within them, rows keep the order that they have there.
+const PACKED_ROWS: usize = 128;
+const PACKED_INTEGERS: usize = 512;
+const PACKED_ITEM_LEN: usize = 64;
+/// Longer items are packed too while the whole is this small, since a tree would take more.
+const SMALL_BODY_LEN: usize = 4 << 10;
+/// What goes before a member in a tree's key, at most.
+const PREFIX_LEN: usize = 8;
+
+/// A key's collection, open for one command. Its shard must stay held, and changes count only once
+/// it is saved.
+///
+/// One change either happens or fails whole. Before several, call [`Self::reserve`].
+pub struct Collection<'k> {
+    key: Key<'k>,
+    kind: Kind,
+    pub(crate) deadline: Option<UnixMillis>,
+    rows: Rows,
+    len: usize,
+    /// The trees are the key's own, so changes to them are made in place. Otherwise all changes are
+    /// to a copy, which is dropped unless it is saved.
+    in_place: bool,
+    changed: bool,
+}
+
+enum Rows {
+    Packed(Packed),
+    Trees(Trees),
+}
+
+#[derive(Clone, Copy)]
+struct Trees {
+    main: Tree,
+    by_score: Option<Tree>,
+}
+
+impl Trees {
+    /// The one whose order gives ranks.
+    fn ranked(self) -> Tree {
+        self.by_score.unwrap_or(self.main)
+    }
+
+    fn all(self) -> impl Iterator<Item = Tree> {
+        std::iter::once(self.main).chain(self.by_score)
+    }
+}
+
+impl Keyspace<'_> {
+    /// The collection at `key`, which must be of one of these kinds. If there is none, it is an
+    /// empty one of the first.
+    #[inline]
+    pub fn collection<'k>(&mut self, key: Key<'k>, kinds: &[Kind]) -> Result<Collection<'k>> {
+        let entry = self.entry(key)?;
+        let Some(Head { layout, deadline }) = entry.head else {
+            return Ok(Collection { changed: false, ..Collection::new(key, kinds[0]) });
+        };
+        let (rows, len) = match layout {
+            Layout::Packed(kind) if kinds.contains(&kind) => {
+                let packed = Packed::from_body(entry.body());
+                let len = packed.len();
+                (Rows::Packed(packed), len)
+            }
+            Layout::Trees(kind) if kinds.contains(&kind) => {
+                let roots = entry.body().as_chunks().0;
+                let trees = Trees {
+                    main: Tree::from_bytes(roots[0]),
+                    by_score: roots.get(1).copied().map(Tree::from_bytes),
+                };
+                let Storage { cache, forest, .. } = &mut self.shard(key).storage;
+                (Rows::Trees(trees), forest.len(cache, trees.main)? as usize)
+            }
+            _ => return Err(Error::WrongKind),
+        };
+        Ok(Collection {
+            key,
+            kind: layout.kind(),
+            deadline,
+            in_place: matches!(rows, Rows::Trees(_)),
+            rows,
+            len,
+            changed: false,
+        })
+    }
+}
+
+impl<'k> Collection<'k> {
+    /// An empty collection. Saving it replaces whatever `key` holds.
+    pub fn new(key: Key<'k>, kind: Kind) -> Self {
+        Self {
+            key,
+            kind,
+            deadline: None,
+            rows: Rows::Packed(Packed::EMPTY),
+            len: 0,
+            in_place: false,
+            changed: true,
+        }
+    }
+
+    /// Its kind.
+    pub fn kind(&self) -> Kind {
+        self.kind
+    }
+
+    /// The number of rows.
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Whether it has none, as when the key is missing.
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// Sets aside memory, so that adding or replacing rows with these lengths of member and value
+    /// cannot fail while the shard is held.
+    #[inline]
+    pub fn reserve(
+        &mut self,
+        keyspace: &mut Keyspace<'_>,
+        lens: impl ExactSizeIterator<Item = (usize, usize)> + Clone,
+    ) -> Result<()> {
+        let (true, 2.., Rows::Trees(trees)) = (self.in_place, lens.len(), &self.rows) else {
+            return Ok(());
+        };
+        let (trees, mut need) = (*trees, Need::default());
+        let is_list = self.kind == Kind::List;
+        if !is_list {
+            self.reserve_for_removal(keyspace, lens.clone().map(|(member, _)| member))?;
+        }
+        let Storage { cache, forest, .. } = &mut keyspace.shard(self.key).storage;
+        let rows = lens.clone().map(|(member, value)| {
+            if is_list { (0, member) } else { (members::HASH_LEN + member, value) }
+        });
+        forest.need_for_puts(cache, &mut need, Some(trees.main), rows)?;
+        if trees.by_score.is_some() {
+            forest.need_for_puts(
+                cache,
+                &mut need,
+                trees.by_score,
+                lens.map(|(member, _)| (Score::LEN + member, 0)),
+            )?;
+        }
+        Ok(cache.reserve(&need)?)
+    }
+
+    /// The same for removing members of these lengths, which takes only enclave memory.
+    pub fn reserve_for_removal(
+        &self,
+        keyspace: &mut Keyspace<'_>,
+        lens: impl Iterator<Item = usize>,
+    ) -> Result<()> {
+        let joined = &mut keyspace.shard(self.key).joined;
+        joined.truncate(0);
+        Ok(joined.reserve(if self.in_place { PREFIX_LEN + lens.max().unwrap_or(0) } else { 0 })?)
+    }
+
+    /// Makes the changes count. An empty collection is removed. Out of memory, nothing changes, and
+    /// after removals alone that cannot happen.
+    #[inline]
+    pub fn save(self, keyspace: &mut Keyspace<'_>) -> Result<()> {
+        let head = |layout| Head { layout, deadline: self.deadline };
+        match &self.rows {
+            _ if !self.changed => {}
+            _ if self.len == 0 => _ = keyspace.entry(self.key)?.remove()?,
+            _ if self.in_place => {
+                keyspace.shard(self.key).common.watchers.touch(self.key.db, self.key.hash)
+            }
+            Rows::Packed(packed) => keyspace.entry(self.key)?.put(
+                head(Layout::Packed(self.kind)),
+                packed.body(),
+                Old::Free,
+            )?,
+            Rows::Trees(trees) => {
+                let body: Vec<_> = trees.all().flat_map(Tree::to_bytes).collect();
+                keyspace.entry(self.key)?.put(head(Layout::Trees(self.kind)), &body, Old::Free)?;
+                trees.all().for_each(|tree| keyspace.adopt_draft(self.key, tree));
+            }
+        }
+        Ok(())
+    }
+
+    /// The name that Redis gives to its nearest form.
+    pub fn encoding(&self) -> &'static str {
+        let compact = |packed: &Packed| {
+            packed.rows().all(|row| row.member.len().max(row.value.len()) <= PACKED_ITEM_LEN)
+        };
+        match (&self.rows, self.kind) {
+            (Rows::Packed(packed), Kind::Set) if members::all_integers(packed) => "intset",
+            (Rows::Packed(packed), kind) if kind == Kind::List || compact(packed) => "listpack",
+            (_, Kind::List) => "quicklist",
+            (_, Kind::SortedSet) => "skiplist",
+            _ => "hashtable",
+        }
+    }
+
+    /// Adds a row as its kind would: at the end of a list, or under its member.
+    pub fn add(&mut self, keyspace: &mut Keyspace<'_>, member: &[u8], value: &[u8]) -> Result<()> {
+        match self.kind {
+            Kind::List => self.insert(keyspace, self.len, member),
+            Kind::SortedSet => self.set_score(keyspace, member, None, Score::of(value)),
+            _ => self.put(keyspace, member, value).map(drop),
+        }
+    }
+
+    /// Moves the rows into trees if one more, of this member and value, may not be packed.
+    #[inline]
+    fn unpack_for(
+        &mut self,
+        keyspace: &mut Keyspace<'_>,
+        is_new: impl FnOnce(&Packed) -> bool,
+        member: &[u8],
+        value: &[u8],
+    ) -> Result<()> {
+        let Rows::Packed(packed) = &self.rows else { return Ok(()) };
+        let short = member.len().max(value.len()) <= PACKED_ITEM_LEN
+            || packed.body().len() + member.len() + value.len() <= SMALL_BODY_LEN;
+        let integers = || {
+            self.kind == Kind::Set
+                && self.len < PACKED_INTEGERS
+                && members::integer(member).is_some()
+                && members::all_integers(packed)
+        };
+        if short && (self.len < PACKED_ROWS || !is_new(packed) || integers()) {
+            Ok(())
+        } else {
+            self.unpack(keyspace)
+        }
+    }
+
+    #[cold]
+    fn unpack(&mut self, keyspace: &mut Keyspace<'_>) -> Result<()> {
+        let main = keyspace.draft_tree(self.key)?;
+        let by_score =
+            (self.kind == Kind::SortedSet).then(|| keyspace.draft_tree(self.key)).transpose()?;
+        let mut large = Self {
+            deadline: self.deadline,
+            rows: Rows::Trees(Trees { main, by_score }),
+            ..Self::new(self.key, self.kind)
+        };
+        if let Rows::Packed(packed) = &self.rows {
+            packed.rows().try_for_each(|row| large.add(keyspace, row.member, row.value))?;
+        }
+        *self = large;
+        Ok(())
+    }
+
+    #[inline]
+    fn note_change(&mut self, added: usize, removed: usize) {
+        (self.len, self.changed) = (self.len + added - removed, true);
+    }
+}
+
+/// A tree's key: `prefix`, then `member`.
+#[inline]
+fn join<'a>(
+    joined: &'a mut sealkv_budget::Buffer,
+    prefix: &[u8],
+    member: &[u8],
+) -> Result<&'a [u8]> {
+    joined.truncate(0);
+    joined.reserve(PREFIX_LEN + member.len())?;
+    joined.extend(prefix)?;
+    joined.extend(member)?;
+    Ok(joined)
+}

@@ -1,0 +1,302 @@
+//! What the commands on hashes, lists, sets and sorted sets have in common.
+
+use std::ops::Range;
+
+use sealkv_budget::Buffer;
+use sealkv_engine::{Batch, Collection, Direction, Kind, Score};
+use sealkv_resp::Protocol;
+
+use super::prelude::*;
+use super::scan::{Scan, page};
+use crate::output::Output;
+
+/// The most random picks in one reply when they may repeat. Nothing else bounds that reply.
+const MAX_PICKS: u64 = 1 << 24;
+
+/// What a reply shows of each row.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Show {
+    Members,
+    Values,
+    /// Both, one after the other.
+    Flat,
+    /// Both, and in RESP3, each row as an array of its own.
+    Pairs,
+}
+
+impl Show {
+    pub fn pairs_if(both: bool) -> Self {
+        if both { Self::Pairs } else { Self::Members }
+    }
+
+    /// Opens an array of `rows` rows.
+    pub fn begin(self, out: &mut Output, rows: usize) {
+        let flat = self == Self::Flat || (self == Self::Pairs && out.protocol == Protocol::Resp2);
+        out.array(if flat { 2 * rows } else { rows });
+    }
+}
+
+impl<'a> Call<'a, '_> {
+    /// The collection at the key at `position`, to change it.
+    #[inline]
+    pub(super) fn open(&mut self, position: usize, kind: Kind) -> Outcome<Collection<'a>> {
+        let key = self.key(position);
+        Ok(self.keyspace.collection(key, &[kind])?)
+    }
+
+    /// The same to read it, which counts as a hit or a miss.
+    #[inline]
+    pub(super) fn read(&mut self, position: usize, kind: Kind) -> Outcome<Collection<'a>> {
+        let collection = self.open(position, kind)?;
+        *if collection.is_empty() { &mut self.tally.misses } else { &mut self.tally.hits } += 1;
+        Ok(collection)
+    }
+
+    /// Saves a collection, and replies with a count.
+    #[inline]
+    pub(super) fn save(&mut self, collection: Collection<'_>, count: usize) -> Outcome {
+        collection.save(self.keyspace)?;
+        self.out.count(count);
+        Ok(())
+    }
+
+    /// Writes the rows at these ranks, with no header.
+    pub(super) fn rows(
+        &mut self,
+        collection: &Collection<'_>,
+        ranks: Range<usize>,
+        direction: Direction,
+        show: Show,
+    ) -> Outcome {
+        let (out, scored) = (&mut *self.out, collection.kind() == Kind::SortedSet);
+        collection.visit(self.keyspace, ranks, direction, |member, value| {
+            if show == Show::Pairs && out.protocol == Protocol::Resp3 {
+                out.array(2);
+            }
+            if show != Show::Values {
+                out.bulk(member);
+            }
+            match show {
+                Show::Members => {}
+                _ if scored => out.score(Score::of(value)),
+                _ => out.bulk(value),
+            }
+            Ok(out.check()?)
+        })
+    }
+
+    /// Writes the member at a rank.
+    pub(super) fn member(&mut self, collection: &Collection<'_>, rank: usize) -> Outcome {
+        self.rows(collection, rank..rank + 1, Direction::Forward, Show::Members)
+    }
+
+    /// The argument at `position`, as a count that is at least `least`.
+    pub(super) fn at_least(
+        &self,
+        position: usize,
+        least: usize,
+        error: &'static str,
+    ) -> Outcome<usize> {
+        at_least(self.args.at(position), least, error)
+    }
+
+    /// The count that a pop may have as its last argument.
+    pub(super) fn pop_count(&self) -> Outcome<Option<usize>> {
+        self.args
+            .get(2)
+            .map(|count| at_least(count, 0, "ERR value is out of range, must be positive"))
+            .transpose()
+    }
+
+    /// `count` different ranks below `len`, in order.
+    pub(super) fn distinct_ranks(&mut self, count: usize, len: usize) -> Outcome<Buffer<usize>> {
+        let mut ranks = Buffer::new(self.budget());
+        ranks.reserve(count)?;
+        if count > len / 4 {
+            for rank in 0..len {
+                if self.keyspace.random_below((len - rank) as u64) < (count - ranks.len()) as u64 {
+                    ranks.push(rank)?;
+                }
+            }
+        }
+        while ranks.len() < count {
+            for _ in ranks.len()..count {
+                ranks.push(self.keyspace.random_below(len as u64) as usize)?;
+            }
+            ranks.sort_unstable();
+            let mut kept = 1;
+            for index in 1..count {
+                ranks[kept] = ranks[index];
+                kept += usize::from(ranks[kept] != ranks[kept - 1]);
+            }
+            ranks.truncate(kept);
+        }
+        Ok(ranks)
+    }
+}
+
+pub(super) fn at_least(text: &[u8], least: usize, error: &'static str) -> Outcome<usize> {
+    integer(text)
+        .ok()
+        .and_then(|count| usize::try_from(count).ok())
+        .filter(|&count| count >= least)
+        .ok_or(Failure::Fixed(error))
+}
+
+/// An integer whose negation is one too.
+pub(super) fn symmetric(text: &[u8]) -> Outcome<i64> {
+    const OUT_OF_RANGE: &str = "ERR value is out of range, value must between -9223372036854775807 and 9223372036854775807";
+    Some(integer(text)?).filter(|&number| number != i64::MIN).ok_or(Failure::Fixed(OUT_OF_RANGE))
+}
+
+/// The ranks from `start` to `stop` inclusive, which count from the back if negative.
+pub(super) fn span(start: i64, stop: i64, len: usize) -> Range<usize> {
+    let from_front = |index: i64| if index < 0 { index + len as i64 } else { index };
+    let end = from_front(stop).saturating_add(1).clamp(0, len as i64) as usize;
+    (from_front(start).max(0) as usize).min(end)..end
+}
+
+/// The ranks of up to `count` rows at the end that `direction` starts from.
+pub(super) fn first_ranks(len: usize, count: usize, direction: Direction) -> Range<usize> {
+    if direction == Direction::Forward { 0..count.min(len) } else { len.saturating_sub(count)..len }
+}
+
+/// `HLEN`, `LLEN`, `SCARD` and `ZCARD`.
+pub(super) fn len(call: &mut Call<'_, '_>, kind: Kind) -> Outcome {
+    let len = call.read(1, kind)?.len();
+    call.out.count(len);
+    Ok(())
+}
+
+/// `HEXISTS` and `SISMEMBER`.
+pub(super) fn contains(call: &mut Call<'_, '_>, kind: Kind) -> Outcome {
+    let found = call.read(1, kind)?.value_len(call.keyspace, call.args.at(2))?;
+    call.out.integer(found.is_some().into());
+    Ok(())
+}
+
+/// `HDEL`, `SREM` and `ZREM`.
+pub(super) fn remove(call: &mut Call<'_, '_>, kind: Kind) -> Outcome {
+    let (mut collection, mut removed) = (call.open(1, kind)?, 0);
+    collection.reserve_for_removal(call.keyspace, call.args.from(2).map(<[u8]>::len))?;
+    for member in call.args.from(2) {
+        removed += usize::from(collection.remove(call.keyspace, member)?);
+    }
+    call.save(collection, removed)
+}
+
+/// `HSCAN`, `SSCAN` and `ZSCAN`.
+pub(super) fn scan(call: &mut Call<'_, '_>, kind: Kind) -> Outcome {
+    Scan::cursor(call.args.at(2))?;
+    let (collection, mut rows, mut shown) =
+        (call.read(1, kind)?, Batch::new(call.budget()), Batch::new(call.budget()));
+    if collection.is_empty() {
+        return page(call.out, 0, &shown);
+    }
+    let mut scan = Scan::parse(call, 2)?;
+    let cursor = collection.scan(call.keyspace, scan.cursor, scan.count, &mut rows)?;
+    for (member, value) in rows.pairs() {
+        if scan.pattern.matches(member)? {
+            shown.push(member)?;
+            match kind {
+                Kind::Hash => shown.push(value)?,
+                Kind::SortedSet => {
+                    shown.push(super::double::format(Score::of(value).get()).as_bytes())?
+                }
+                _ => {}
+            }
+        }
+    }
+    page(call.out, cursor, &shown)
+}
+
+/// `HRANDFIELD`, `SRANDMEMBER` and `ZRANDMEMBER`. `both` is the option that adds values.
+pub(super) fn random(call: &mut Call<'_, '_>, kind: Kind, both: Option<&[u8]>) -> Outcome {
+    if both.is_none() && call.args.len() > 3 {
+        return Err(SYNTAX);
+    }
+    let count = call.args.get(2).map(symmetric).transpose()?;
+    if call.args.len() > 4
+        || call.args.get(3).is_some_and(|option| Some(Word::of(option).get()) != both)
+    {
+        return Err(SYNTAX);
+    }
+    let show = Show::pairs_if(call.args.len() == 4);
+    let too_many =
+        |count: i64| count < -(MAX_PICKS as i64) || (show == Show::Pairs && count > i64::MAX / 2);
+    if count.is_some_and(too_many) {
+        return Err(Failure::Fixed("ERR value is out of range"));
+    }
+    let collection = call.read(1, kind)?;
+    let len = collection.len();
+    let picks = match count {
+        None if len == 0 => {
+            call.out.null();
+            return Ok(());
+        }
+        None => 1,
+        Some(count) if count < 0 && len > 0 => count.unsigned_abs() as usize,
+        Some(count) if count.unsigned_abs() >= len as u64 => {
+            show.begin(call.out, len);
+            return call.rows(&collection, 0..len, Direction::Forward, show);
+        }
+        Some(count) => {
+            show.begin(call.out, count as usize);
+            let ranks = call.distinct_ranks(count as usize, len)?;
+            return ranks.iter().try_for_each(|&rank| {
+                call.rows(&collection, rank..rank + 1, Direction::Forward, show)
+            });
+        }
+    };
+    if count.is_some() {
+        show.begin(call.out, picks);
+    }
+    (0..picks).try_for_each(|_| {
+        let rank = call.keyspace.random_below(len as u64) as usize;
+        call.rows(&collection, rank..rank + 1, Direction::Forward, show)
+    })
+}
+
+/// `LMPOP` and `ZMPOP`: pops from the first key that has rows. `ends` names the front and the back,
+/// and `write` writes the rows.
+pub(super) fn pop_first<'a>(
+    call: &mut Call<'a, '_>,
+    kind: Kind,
+    ends: [&[u8]; 2],
+    write: fn(&mut Call<'a, '_>, &Collection<'_>, Range<usize>, Direction) -> Outcome,
+) -> Outcome {
+    let after_keys = call.at_least(1, 1, "ERR numkeys should be greater than 0")?.saturating_add(2);
+    let direction = end(call.args.get(after_keys).ok_or(SYNTAX)?, ends)?;
+    let mut count = None;
+    for position in (after_keys + 1..call.args.len()).step_by(2) {
+        match call.args.get(position + 1) {
+            Some(text) if count.is_none() && Word::of(call.args.at(position)).get() == b"count" => {
+                count = Some(at_least(text, 1, "ERR count should be greater than 0")?);
+            }
+            _ => return Err(SYNTAX),
+        }
+    }
+    for position in 2..after_keys {
+        let mut collection = call.open(position, kind)?;
+        if !collection.is_empty() {
+            let ranks = first_ranks(collection.len(), count.unwrap_or(1), direction);
+            call.out.array(2);
+            call.out.bulk(call.args.at(position));
+            call.out.array(ranks.len());
+            write(call, &collection, ranks.clone(), direction)?;
+            collection.remove_ranks(call.keyspace, ranks)?;
+            return Ok(collection.save(call.keyspace)?);
+        }
+    }
+    call.out.null_array();
+    Ok(())
+}
+
+/// The direction that starts from the end that `word` names.
+pub(super) fn end(word: &[u8], [front, back]: [&[u8]; 2]) -> Outcome<Direction> {
+    match Word::of(word).get() {
+        word if word == front => Ok(Direction::Forward),
+        word if word == back => Ok(Direction::Backward),
+        _ => Err(SYNTAX),
+    }
+}
