@@ -26,13 +26,14 @@ impl Command {
         names.split(' ').any(|name| name.as_bytes().eq_ignore_ascii_case(&self.0[0]))
     }
 
-    /// Where `option` last is among its arguments.
-    pub fn find(&self, option: &str) -> Option<usize> {
-        self.0.iter().rposition(|word| word.eq_ignore_ascii_case(option.as_bytes()))
+    pub fn has(&self, option: &str) -> bool {
+        self.0.iter().any(|word| word.eq_ignore_ascii_case(option.as_bytes()))
     }
 
-    pub fn has(&self, option: &str) -> bool {
-        self.find(option).is_some()
+    /// Where its cursor is, if it is a scan.
+    pub fn cursor(&self) -> Option<usize> {
+        let position = if self.is("SCAN") { 1 } else { 2 };
+        (self.is("SCAN HSCAN SSCAN ZSCAN") && position < self.0.len()).then_some(position)
     }
 
     pub fn integer(&self, position: usize) -> Option<i64> {

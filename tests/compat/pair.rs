@@ -17,6 +17,9 @@ const HISTORY: usize = 40;
 const PROBED: &str =
     "SCAN HSCAN SSCAN ZSCAN DBSIZE RANDOMKEY HRANDFIELD SRANDMEMBER ZRANDMEMBER SPOP";
 
+/// `SORT` in Redis 7.2 fails if some earlier command left `ERANGE` in `errno`. A scan clears that.
+const CLEAR_ERRNO: &str = "SSCAN missing 0";
+
 pub struct Pair {
     pub server: Server,
     pub peer: Valkey,
@@ -91,9 +94,27 @@ impl Link<'_> {
     }
 
     /// Whether the peer's answer to `command`, now, is one to hold sealkv to.
-    pub fn can_check(&self, command: &Command) -> bool {
-        let is_excused = self.pair.is_valkey && valkey::differs(command, self.is_in_transaction());
-        !(is_excused || self.is_in_transaction() && command.is(PROBED))
+    pub fn can_check(&mut self, command: &Command) -> bool {
+        let (queues, is_valkey) = (self.is_in_transaction(), self.pair.is_valkey);
+        let needs_help = command.is(PROBED) || !is_valkey && command.is("SORT SORT_RO");
+        let is_excused = is_valkey && valkey::differs(command, queues);
+        !(is_excused || queues && needs_help || self.is_undefined(command))
+    }
+
+    /// Whether Redis leaves the result of `command`, or of later ones, to its encodings.
+    fn is_undefined(&mut self, command: &Command) -> bool {
+        let words = &command.0;
+        if command.is("ZADD") && words.get(1).is_some_and(|key| key.starts_with(b"lex:")) {
+            return words.iter().skip(2).step_by(2).any(|score| score != b"0");
+        }
+        let keeps_order = words
+            .windows(2)
+            .any(|option| option[0].eq_ignore_ascii_case(b"BY") && !option[1].contains(&b'*'));
+        command.is("SORT SORT_RO")
+            && keeps_order
+            && !command.has("STORE")
+            && (self.is_in_transaction()
+                || self.theirs.call(&[b"TYPE", &words[1][..]]).text() == "set")
     }
 
     /// Checks each command of `script`, which `;` separates. Returns the last reply.
@@ -109,6 +130,9 @@ impl Link<'_> {
     /// Sends `command` to both, and returns sealkv's reply if it is right.
     #[track_caller]
     pub fn check(&mut self, command: &Command) -> Value {
+        if command.is("SORT SORT_RO") && !self.is_in_transaction() {
+            self.theirs.run(CLEAR_ERRNO);
+        }
         let population = self.population(command);
         let (ours, theirs) = self.exchange(command);
         let failed = ours.error_word().is_some() || theirs.error_word().is_some();
@@ -116,9 +140,7 @@ impl Link<'_> {
             _ if failed => self.agree(command, &ours, &theirs),
             Some(keys) if command.is("DBSIZE") => ours == Value::Integer(keys.items().len() as i64),
             Some(population) => self.check_draw(command, &ours, &theirs, &population),
-            None if command.is("SCAN HSCAN SSCAN ZSCAN") => {
-                self.check_scan(command, &ours, &theirs)
-            }
+            None if command.cursor().is_some() => self.check_scan(command, &ours, &theirs),
             None if command.is("EXEC") => self.check_transaction(&ours, &theirs),
             None => self.agree(command, &ours, &theirs),
         };
@@ -209,7 +231,7 @@ impl Link<'_> {
 
     /// Follows each server's cursor to its end. Only a scan from 0 has a defined result.
     fn check_scan(&mut self, command: &Command, ours: &Value, theirs: &Value) -> bool {
-        let position = if command.is("SCAN") { 1 } else { 2 };
+        let position = command.cursor().expect("it is a scan");
         let width = if command.is("HSCAN ZSCAN") { 2 } else { 1 };
         let finish = |client: &mut Client, mut reply: Value| {
             let (mut command, mut found) = (command.clone(), BTreeSet::new());

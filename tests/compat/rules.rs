@@ -10,7 +10,7 @@ pub struct Theme {
     pub rules: &'static [Rule],
 }
 
-pub const THEMES: &[Theme] = &[STRINGS];
+pub const THEMES: &[Theme] = &[STRINGS, BITS, HASHES, LISTS, SETS, SORTED_SETS, SORTING];
 
 /// These go with every theme.
 #[rustfmt::skip]
@@ -18,6 +18,7 @@ pub const COMMON: &[Rule] = &[
     (2, "(DEL|UNLINK) key [key]"),
     (3, "(EXISTS|TOUCH) key..."),
     (2, "TYPE key"),
+    (1, "(SET key text|HSET key element text|RPUSH key element|SADD key element|ZADD key 1 element)"),
     (3, "(RENAME|RENAMENX) key twin"),
     (3, "COPY key twin {[DB db] [REPLACE]}"),
     (1, "MOVE key db"),
@@ -62,4 +63,120 @@ const STRINGS: Theme = Theme { families: &["string", "counter", "real"], rules: 
     (7, "INCRBYFLOAT (real|real|real|counter) float"),
     (2, "MSET string text string text"),
     (5, "LCS string string {[LEN|IDX|IDX] [MINMATCHLEN small] [WITHMATCHLEN]}"),
+]};
+
+#[rustfmt::skip]
+const BITS: Theme = Theme { families: &["bitmap"], rules: &[
+    (6, "SET bitmap value"),
+    (2, "(APPEND bitmap|SETRANGE bitmap offset) value"),
+    (2, "GET bitmap"),
+    (14, "SETBIT bitmap bit (0|1|1)"),
+    (8, "GETBIT bitmap bit"),
+    (2, "BITCOUNT bitmap"),
+    (10, "BITCOUNT bitmap (position position [BYTE|BIT]|bit bit BIT)"),
+    (6, "BITPOS bitmap (0|1) [position]"),
+    (10, "BITPOS bitmap (0|1) (position position [BYTE|BIT]|bit bit BIT)"),
+    (8, "BITOP ((AND|OR|XOR) bitmap bitmap...|NOT bitmap bitmap)"),
+    (20, "BITFIELD bitmap ([OVERFLOW (WRAP|SAT|FAIL)] (GET bitfield (bit|slot)|(SET|INCRBY) bitfield (bit|slot) integer))..."),
+    (4, "BITFIELD_RO bitmap (GET bitfield (bit|slot))... [OVERFLOW SAT|SET bitfield 0 1]"),
+]};
+
+#[rustfmt::skip]
+const HASHES: Theme = Theme { families: &["hash"], rules: &[
+    (12, "(HSET|HSET|HMSET) hash (element (element|element|element|text|value))..."),
+    (6, "HSET hash (element element)...!"),
+    (4, "HSETNX hash element element"),
+    (6, "HDEL hash element..."),
+    (4, "HDEL hash element...!"),
+    (14, "(HGET|HEXISTS|HSTRLEN) hash element"),
+    (4, "HMGET hash element..."),
+    (8, "(HLEN|HKEYS|HVALS|HGETALL) hash"),
+    (3, "HSET hash ('integer' integer|'float' float)"),
+    (6, "HINCRBY hash ('integer'|'integer'|'integer'|element) integer"),
+    (6, "HINCRBYFLOAT hash ('float'|'float'|'float'|element) float"),
+    (6, "HRANDFIELD hash [signed|signed WITHVALUES|signed|signed WITHVALUES]"),
+    (4, "HSCAN hash 0 {[MATCH pattern] [COUNT count]}"),
+]};
+
+#[rustfmt::skip]
+const LISTS: Theme = Theme { families: &["list"], rules: &[
+    (14, "(LPUSH|RPUSH|LPUSHX|RPUSHX) list element..."),
+    (6, "(LPUSH|RPUSH) list element...!"),
+    (10, "(LPOP|RPOP) list [count]"),
+    (4, "LMPOP #list (LEFT|RIGHT) [COUNT count]"),
+    (2, "LLEN list"),
+    (6, "LINDEX list index"),
+    (8, "LRANGE list index index"),
+    (6, "LSET list index (element|element|element|value)"),
+    (6, "LINSERT list (BEFORE|AFTER) element element"),
+    (6, "LREM list (small|integer) element"),
+    (4, "LTRIM list (index index|small -2)"),
+    (8, "LPOS list element {[RANK small|RANK integer] [COUNT count] [MAXLEN count]}"),
+    (6, "LMOVE list list (LEFT|RIGHT) (LEFT|RIGHT)"),
+    (2, "RPOPLPUSH list list"),
+]};
+
+#[rustfmt::skip]
+const SETS: Theme = Theme { families: &["set"], rules: &[
+    (12, "SADD set element..."),
+    (8, "SADD set (element...!|element...!|number...!)"),
+    (6, "SREM set element..."),
+    (3, "SREM set element...!"),
+    (6, "(SCARD|SMEMBERS) set"),
+    (8, "(SISMEMBER set element|SMISMEMBER set element...)"),
+    (6, "SMOVE set set element"),
+    (6, "SPOP set [count]"),
+    (6, "SRANDMEMBER set [signed]"),
+    (10, "(SINTER|SUNION|SDIFF) set..."),
+    (8, "(SINTERSTORE|SUNIONSTORE|SDIFFSTORE) set set..."),
+    (4, "SINTERCARD #set [LIMIT count]"),
+    (4, "SSCAN set 0 {[MATCH pattern] [COUNT count]}"),
+]};
+
+#[rustfmt::skip]
+const SORTED_SETS: Theme = Theme { families: &["zset"], rules: &[
+    (12, "ZADD zset {[NX|XX|GT|LT|XX GT|XX LT] [CH]} (score element)..."),
+    (8, "ZADD zset [GT|LT|NX] (number element)...!"),
+    (4, "ZADD zset {[NX|XX|GT|LT] [CH] INCR} score element"),
+    (4, "ZINCRBY zset score element"),
+    (4, "ZREM zset (element...|element...|element...!)"),
+    (4, "(ZCARD zset|ZSCORE zset element|ZMSCORE zset element...)"),
+    (4, "(ZRANK|ZREVRANK) zset element [WITHSCORE]"),
+    (3, "ZCOUNT zset min max"),
+    (4, "(ZRANGE zset index index [REV]|ZREVRANGE zset index index) [WITHSCORES]"),
+    (4, "ZRANGE zset (min max|max min REV) {BYSCORE [LIMIT count (count|-1)] [WITHSCORES]}"),
+    (4, "(ZRANGEBYSCORE zset min max|ZREVRANGEBYSCORE zset max min) {[LIMIT count (count|-1)] [WITHSCORES]}"),
+    (3, "ZRANGESTORE zset zset (index index [REV]|(min max|max min REV) BYSCORE [LIMIT count count])"),
+    (3, "(ZREMRANGEBYRANK zset index index|ZREMRANGEBYSCORE zset min max)"),
+    (4, "(ZPOPMIN|ZPOPMAX) zset [count]"),
+    (2, "ZMPOP #zset (MIN|MAX) [COUNT count]"),
+    (3, "ZRANDMEMBER zset [signed|signed WITHSCORES|signed|signed WITHSCORES]"),
+    (2, "ZSCAN zset 0 {[MATCH pattern] [COUNT count]}"),
+    (2, "SADD set (element...|element...!)"),
+    (3, "(ZUNION|ZINTER) #zset {[AGGREGATE (SUM|MIN|MAX)] [WITHSCORES]}"),
+    (4, "(ZUNION|ZINTER) 2 (zset|set) zset WEIGHTS score score [AGGREGATE (SUM|MIN|MAX)] WITHSCORES"),
+    (3, "(ZUNIONSTORE|ZINTERSTORE) zset (#zset|2 zset (zset|set) WEIGHTS small score) [AGGREGATE (SUM|MIN|MAX)]"),
+    (4, "(ZDIFF (#zset|2 set zset|2 zset set) [WITHSCORES]|ZDIFFSTORE zset #zset)"),
+    (2, "ZINTERCARD (#zset|2 set zset) [LIMIT count]"),
+    (4, "ZADD lex ((0 element)...|(0 element)...!)"),
+    (1, "(ZREM lex element...!|ZREM lex element...!|SET lex text)"),
+    (2, "ZLEXCOUNT lex from to"),
+    (3, "(ZRANGEBYLEX lex from to|ZREVRANGEBYLEX lex to from) [LIMIT count (count|-1)]"),
+    (3, "(ZRANGE|ZRANGE|ZRANGESTORE lex) lex (from to|to from REV) BYLEX [LIMIT count (count|-1)]"),
+    (1, "ZREMRANGEBYLEX lex from to"),
+]};
+
+#[rustfmt::skip]
+const SORTING: Theme = Theme { families: &["numbers"], rules: &[
+    (10, "RPUSH numbers (number...|number...|number...!|score)"),
+    (6, "(SADD set number...!|ZADD zset (small number)...!|RPUSH list element...!)"),
+    (2, "DEL (numbers|set|zset|list)"),
+    (10, "MSET (weight (number|number|number|number|score))..."),
+    (6, "HSET record 'weight' number ['name' text]"),
+    (30, "(SORT|SORT_RO) (numbers|numbers|set|zset) {[ASC|DESC] [LIMIT (count|index) (count|-1)] \
+          [BY ('weight:*'|'record:*->weight'|'nosort')] [GET ('#'|'weight:*'|'record:*->name'|'record:*->'|'plain')]...}"),
+    (8, "SORT (numbers|set|zset) {[DESC] [LIMIT count count] [BY ('weight:*'|'nosort')] [GET ('#'|'weight:*')] (STORE list)}"),
+    (8, "(SORT|SORT_RO) (list|numbers|set|zset) {ALPHA [DESC] [LIMIT count count]}"),
+    // Redis puts elements of equal weight in any order, so only the weights are fetched.
+    (4, "SORT (numbers|set) GET 'weight:*' ALPHA [DESC] BY 'weight:*'"),
 ]};

@@ -102,7 +102,7 @@ fn run_seed(pair: &Pair, seed: u64, tally: &mut Tally) {
     }
 }
 
-fn next_for(link: &Link<'_>, generator: &mut Generator) -> Command {
+fn next_for(link: &mut Link<'_>, generator: &mut Generator) -> Command {
     loop {
         let command = generator.next();
         let is_idle = command.is("EXEC DISCARD") && !link.is_in_transaction();

@@ -12,7 +12,12 @@ use crate::template::{self, Node};
 use crate::words::Words;
 
 /// The tests of commands that the generator does not send.
-const NAMED_TESTS: &[&str] = &[include_str!("connection.rs"), include_str!("table.rs")];
+const NAMED_TESTS: &[&str] = &[
+    include_str!("connection.rs"),
+    include_str!("ordered.rs"),
+    include_str!("sizes.rs"),
+    include_str!("table.rs"),
+];
 
 /// The flags that sealkv reports. Redis's others are about scripts, replicas and loading.
 const FLAGS: [&str; 7] =
@@ -136,7 +141,9 @@ fn help_names_every_subcommand() {
     let server = Server::start();
     let mut client = server.client();
     let all = names(&client.run("COMMAND LIST"));
-    for line in ["ACL HELP", "CLIENT HELP", "COMMAND HELP", "CONFIG HELP"] {
+    for line in
+        ["ACL HELP", "CLIENT HELP", "COMMAND HELP", "CONFIG HELP", "MEMORY HELP", "OBJECT HELP"]
+    {
         let (help, parent) = (names(&client.run(line)), line.replace(" HELP", "|").to_lowercase());
         for name in all.iter().filter(|name| name.starts_with(&parent)) {
             let typed = name.replace('|', " ").to_uppercase();

@@ -3,7 +3,7 @@
 //! | Notation | Meaning |
 //! |---|---|
 //! | `word` in lower case | a word of that kind, from [`crate::words`] |
-//! | any other word | itself |
+//! | any other word, or `'word'` | itself |
 //! | `(a\|b c)` | one of the choices |
 //! | `[a\|b c]` | one of them, or nothing |
 //! | `{a b c}` | all, in any order |
@@ -38,7 +38,10 @@ fn tokens(mut rest: &'static str) -> impl Iterator<Item = &'static str> {
         rest = rest.trim_start();
         let ends_word =
             |&at: &usize| rest[at..].starts_with(' ') || mark_len(&rest[at..]).is_some();
-        let len = mark_len(rest).or((0..rest.len()).find(ends_word)).unwrap_or(rest.len());
+        let quoted =
+            rest.strip_prefix('\'').and_then(|inside| inside.find('\'')).map(|len| len + 2);
+        let len =
+            quoted.or(mark_len(rest)).or((0..rest.len()).find(ends_word)).unwrap_or(rest.len());
         let token;
         (token, rest) = rest.split_at(len);
         (len > 0).then_some(token)
@@ -64,7 +67,7 @@ fn sequence(tokens: &mut Peekable<impl Iterator<Item = &'static str>>) -> Vec<No
             "...!" => Node::Many(nodes.pop().expect("something to repeat").into()),
             "#" => Node::Counted(Node::Kind(tokens.next().expect("something to count")).into()),
             _ if token.starts_with(char::is_lowercase) => Node::Kind(token),
-            _ => Node::Literal(token),
+            _ => Node::Literal(token.trim_matches('\'')),
         };
         nodes.push(node);
     }

@@ -27,10 +27,10 @@ const DIFFERENCES: &[Difference] = &[
         example: "MULTI; MULTI; WATCH k; EXEC", reply: "*[]",
         excuse: Excuse::Unsent(|command, in_transaction| in_transaction && command.is("MULTI WATCH")),
     },
-    // Valkey refuses a negative or empty cursor.
+    // Valkey refuses a negative or empty cursor, and takes one that starts with a space.
     Difference {
         example: "SCAN ''", reply: "*[$\"0\", *[]]",
-        excuse: Excuse::Unsent(|command, _| command.is("SCAN") && command.integer(1) != Some(0)),
+        excuse: Excuse::Unsent(|command, _| command.cursor().is_some_and(|at| command.0[at] != b"0")),
     },
     // Valkey refuses a type that it does not know.
     Difference {
@@ -43,6 +43,32 @@ const DIFFERENCES: &[Difference] = &[
         excuse: Excuse::Reply(|command, ours, theirs| {
             let has_no_string = ["$-1", "_", "-WRONGTYPE"].iter().any(|start| ours.starts_with(start));
             command.is("GETEX") && has_no_string && theirs.starts_with("-ERR")
+        }),
+    },
+    // Valkey checks a range of bits before it looks for the key.
+    Difference {
+        example: "BITCOUNT k x y", reply: ":0",
+        excuse: Excuse::Reply(|command, ours, theirs| {
+            let is_early = [":0", ":-1"].contains(&ours) || ours.starts_with('-');
+            command.is("BITCOUNT BITPOS") && is_early && theirs.starts_with("-ERR")
+        }),
+    },
+    // Valkey takes a start with no end.
+    Difference {
+        example: "SET k v; BITCOUNT k 0", reply: "-ERR syntax error",
+        excuse: Excuse::Unsent(|command, _| command.is("BITCOUNT") && command.0.len() == 3),
+    },
+    // Valkey refuses a count that it cannot negate.
+    Difference {
+        example: "LREM k -9223372036854775808 x", reply: ":0",
+        excuse: Excuse::Unsent(|command, _| command.is("LREM") && command.integer(2) == Some(i64::MIN)),
+    },
+    // Valkey reads no hexadecimal score, and so cannot sort by one that was stored.
+    Difference {
+        example: "ZINCRBY k 0x10 m", reply: "$\"16\"",
+        excuse: Excuse::Unsent(|command, _| {
+            let is_hex = |word: &Vec<u8>| word.windows(3).take(3).any(|start| start == b"0x1");
+            !command.is("SET INCRBYFLOAT HINCRBYFLOAT") && command.0.iter().any(is_hex)
         }),
     },
 ];

@@ -12,8 +12,8 @@ pub const JUNK: &[&str] = &[
 /// Absolute deadlines lie just after this Unix time, in 2100. Relative ones end long before.
 pub const FAR_SECONDS: i64 = 4_102_444_800;
 
-/// A long string lies in extents of this size.
-const EXTENT: i64 = 16 << 10;
+/// A long string lies in extents of this size: 16 KiB, less a tag.
+const EXTENT: i64 = (16 << 10) - 16;
 
 /// Each kind of key, and how many there are. Few, so that most commands find theirs.
 const FAMILIES: &[(&str, u8)] = &[
@@ -142,7 +142,7 @@ impl Words {
             "offset" if self.one_in(30) => 1 << self.rng.u8(26..63),
             "offset" => self.offset(),
             "bit" if self.one_in(30) => 1 << self.rng.u8(28..63),
-            "bit" => self.offset() * 8 + self.rng.i64(..8).rem_euclid(8),
+            "bit" => self.offset() * 8 + self.rng.i64(0..8),
             "db" if self.one_in(10) => return self.pick(&["16", "-1", "2147483648"]),
             "db" => self.databases[usize::from(self.rng.bool())].into(),
             "home" => self.databases[0].into(),
@@ -198,7 +198,7 @@ impl Words {
                 padded([64, 65, 300, 2500][number / 5 % 4])
             }
             1 => Vec::new(),
-            7 => b"\0\xff\r\n".into(),
+            7 => b"\xff\0\r\n".into(),
             _ if number.is_multiple_of(3) => number.to_string().into(),
             _ => format!("m{number}").into(),
         }

@@ -96,17 +96,11 @@ fn build(options: &image::Options) -> Result<Built> {
 }
 
 fn run(arguments: &[OsString]) -> Result<()> {
-    let Built { program, image } = build(&image::Options::default())?;
+    let built = build(&image::Options::default())?;
     say("starting `sealkv dev`");
-    let mut dev = Command::new(program);
-    dev.arg("dev").args(arguments);
-    let chosen = |argument: &OsString| {
-        argument.to_str().is_some_and(|it| it.starts_with("--image") || it.ends_with("native"))
-    };
-    if !arguments.iter().any(chosen) {
-        dev.arg("--image").arg(image);
-    }
-    Err(dev.exec()).context("cannot start sealkv")
+    // It finds the image by itself, which leaves `--image` and `--mode` to the user.
+    Err(Command::new(built.program).arg("dev").args(arguments).exec())
+        .context("cannot start sealkv")
 }
 
 fn test(arguments: &[OsString]) -> Result<()> {

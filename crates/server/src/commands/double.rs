@@ -1,29 +1,35 @@
 //! Doubles, read and printed as Redis does.
 
+use rustc_apfloat::Float;
+use rustc_apfloat::ieee::Double;
 use sealkv_engine::Score;
 use sealkv_resp::{Protocol, Reply};
 
+use super::strtod::{Parsed, strtod};
 use crate::output::Output;
 
 /// Redis prints whole numbers up to this size as integers.
 const LARGEST_PLAIN: f64 = (i64::MAX / 2) as f64;
 
-/// A decimal number within range, or an infinity.
+/// A number within range, or an infinity.
 pub(super) fn parse(text: &[u8]) -> Option<f64> {
-    let number = parse_any(text)?;
-    let mantissa = text.split(|byte| matches!(byte, b'e' | b'E')).next().unwrap_or_default();
-    let out_of_range = (number.is_infinite() || number == 0.0)
-        && mantissa.iter().any(|byte| matches!(byte, b'1'..=b'9'));
-    (!out_of_range).then_some(number)
+    parse_any(text).filter(|parsed| parsed.is_in_range).map(|parsed| parsed.value)
 }
 
 /// As `strtod` with no check of the range, which is how Redis reads the bounds of one.
 pub(super) fn parse_leniently(text: &[u8]) -> Option<f64> {
-    if text.is_empty() { Some(0.0) } else { parse_any(text.trim_ascii_start()) }
+    if text.is_empty() { Some(0.0) } else { Some(parse_any(text.trim_ascii_start())?.value) }
 }
 
-fn parse_any(text: &[u8]) -> Option<f64> {
-    str::from_utf8(text).ok()?.parse().ok().filter(|number: &f64| !number.is_nan())
+/// The standard library is much faster, and reads the usual numbers alike.
+fn parse_any(text: &[u8]) -> Option<Parsed<f64>> {
+    match str::from_utf8(text).ok()?.parse::<f64>() {
+        Ok(value) if value.is_normal() || text == b"0" => Some(Parsed { value, is_in_range: true }),
+        _ => strtod::<Double>(text).map(|Parsed { value, is_in_range }| Parsed {
+            value: f64::from_bits(value.to_bits() as u64),
+            is_in_range,
+        }),
+    }
 }
 
 /// The shortest digits that read back as `number`, laid out by Redis's rules.
