@@ -1,5 +1,6 @@
 //! What a client of `sealkv dev` sees: the real binary, on the image if there is one.
 
+mod large;
 mod limits;
 mod memory;
 mod protocol;

@@ -48,3 +48,18 @@ fn redis_benchmark_runs_with_no_error_or_warning() {
     assert!(counted >= 8_000);
     assert_eq!(server.client().run("DBSIZE"), Value::Integer(2));
 }
+
+#[test]
+fn redis_benchmark_completes_its_default_run() {
+    if !has("redis-benchmark") {
+        return;
+    }
+    let server = Server::start();
+    let mut benchmark = Command::new("redis-benchmark");
+    benchmark.args(["--tls", "--cacert"]).arg(server.ca()).args(["-p", &server.port().to_string()]);
+    let benchmark = Process::run(benchmark.args(["-n", "2000", "--csv"]));
+    assert_eq!((benchmark.exit_code(), benchmark.stderr().as_str()), (0, ""));
+    for test in ["PING_INLINE", "LPUSH", "SPOP", "HSET", "ZPOPMIN", "LRANGE_600", "MSET"] {
+        assert!(benchmark.stdout().contains(test), "{test}");
+    }
+}

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 
-use crate::memory::{Chunk, ChunkSource, Refused};
+use crate::memory::{CHUNK_LEN, Chunk, ChunkSource, Refused};
 
 /// All the chunks of one enclave. The enclave keeps some bookkeeping for each, so however many the
 /// host offers, it takes no more than it has room to track.
@@ -14,30 +14,46 @@ pub struct Pool {
 struct State {
     spare: Vec<Chunk>,
     allowance: usize,
+    /// Chunks that were taken for good.
+    kept: usize,
 }
 
 impl Pool {
     /// A pool that takes at most `most` chunks from `source`.
     pub fn new(source: Arc<dyn ChunkSource>, most: usize) -> Arc<Self> {
-        Arc::new(Self { source, state: Mutex::new(State { spare: Vec::new(), allowance: most }) })
+        Arc::new(Self {
+            source,
+            state: Mutex::new(State { spare: Vec::new(), allowance: most, kept: 0 }),
+        })
     }
 
     /// A source whose chunks return to the pool once it, and all that holds it, is dropped.
     pub fn lend(self: &Arc<Self>) -> Arc<dyn ChunkSource> {
         Arc::new(Loan { pool: self.clone(), chunks: Mutex::default() })
     }
+
+    /// The memory that was taken for good, and not on loan.
+    pub fn kept_bytes(&self) -> usize {
+        self.state.lock().map_or(0, |state| state.kept * CHUNK_LEN)
+    }
+
+    fn take(&self, for_good: bool) -> Result<Chunk, Refused> {
+        let mut state = self.state.lock().map_err(|_| Refused)?;
+        let chunk = match state.spare.pop() {
+            Some(chunk) => chunk,
+            None => {
+                let allowance = state.allowance.checked_sub(1).ok_or(Refused)?;
+                self.source.chunk().inspect(|_| state.allowance = allowance)?
+            }
+        };
+        state.kept += usize::from(for_good);
+        Ok(chunk)
+    }
 }
 
 impl ChunkSource for Pool {
     fn chunk(&self) -> Result<Chunk, Refused> {
-        let mut state = self.state.lock().map_err(|_| Refused)?;
-        if let Some(chunk) = state.spare.pop() {
-            return Ok(chunk);
-        }
-        let allowance = state.allowance.checked_sub(1).ok_or(Refused)?;
-        let chunk = self.source.chunk()?;
-        state.allowance = allowance;
-        Ok(chunk)
+        self.take(true)
     }
 
     #[cfg(feature = "testing")]
@@ -53,7 +69,7 @@ struct Loan {
 
 impl ChunkSource for Loan {
     fn chunk(&self) -> Result<Chunk, Refused> {
-        let chunk = self.pool.chunk()?;
+        let chunk = self.pool.take(false)?;
         self.chunks.lock().map_err(|_| Refused)?.push(chunk.clone());
         Ok(chunk)
     }
@@ -90,6 +106,7 @@ mod tests {
         let loan = pool.lend();
         assert!(pool.chunk().is_ok() && loan.chunk().is_ok());
         assert!(pool.chunk().is_err());
+        assert_eq!(pool.kept_bytes(), CHUNK_LEN);
         drop(loan);
         assert!(pool.chunk().is_ok() && pool.chunk().is_err());
     }

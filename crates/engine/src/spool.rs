@@ -34,6 +34,11 @@ impl Spool {
         Self { key, pool, generation: 0, cache: None, parcels: 0, buffer: RecordBuffer::default() }
     }
 
+    /// The untrusted memory that the store's data has taken from the same pool.
+    pub fn data_bytes(&self) -> usize {
+        self.pool.kept_bytes()
+    }
+
     /// Seals up to [`Self::PARCEL_LEN`] bytes.
     pub fn stash(&mut self, bytes: &[u8]) -> Result<Parcel> {
         let cache = match &mut self.cache {

@@ -22,7 +22,8 @@ pub(crate) const OUTPUT_HIGH_WATER: usize = 64 * KIB;
 pub(crate) const OUTPUT_PER_TURN: usize = 256 * KIB;
 /// Output beyond this waits in untrusted memory, sealed.
 pub(crate) const OUTPUT_IN_ENCLAVE: usize = MIB;
-/// The most output that waits for one connection. A short request can ask for terabytes.
+/// The most output that waits for one connection, beyond the size of all the data. A short request
+/// can ask for terabytes.
 pub(crate) const OUTPUT_LEN: usize = 1 << 30;
 /// Room for any error or short reply. It is reserved before each command runs.
 pub(crate) const SHORT_REPLY_LEN: usize = KIB;

@@ -174,7 +174,7 @@ impl Output {
 
     #[cold]
     fn grow(&mut self, more: usize) -> bool {
-        if self.len() >= OUTPUT_LEN {
+        if self.len() >= OUTPUT_LEN && self.len() - OUTPUT_LEN >= lock(&self.spool).data_bytes() {
             return false;
         }
         if self.tail.len() >= OUTPUT_IN_ENCLAVE || self.tail.reserve(more).is_err() {

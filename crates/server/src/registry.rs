@@ -16,6 +16,7 @@ pub(crate) struct Registry {
     clients: Arc<AtomicUsize>,
     last_id: AtomicU64,
     cards: Cards,
+    pub commands: AtomicU64,
     pub rejected: AtomicU64,
     pub keyspace_hits: AtomicU64,
     pub keyspace_misses: AtomicU64,

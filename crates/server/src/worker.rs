@@ -47,14 +47,16 @@ pub(crate) struct Bench {
 /// Counts that are added to the shared ones once a turn.
 #[derive(Default)]
 pub(crate) struct Tally {
+    pub commands: u64,
     pub hits: u64,
     pub misses: u64,
 }
 
 impl Tally {
     pub fn hand_in(&mut self, server: &Server) {
-        if self.hits + self.misses > 0 {
-            let Self { hits, misses } = std::mem::take(self);
+        if self.commands + self.hits + self.misses > 0 {
+            let Self { commands, hits, misses } = std::mem::take(self);
+            server.registry.commands.fetch_add(commands, Ordering::Relaxed);
             server.registry.keyspace_hits.fetch_add(hits, Ordering::Relaxed);
             server.registry.keyspace_misses.fetch_add(misses, Ordering::Relaxed);
         }

@@ -116,7 +116,7 @@ fn stats(fields: &mut Fields, call: &Call<'_, '_>, stats: &Stats) {
     let registry = &call.server.registry;
     fields.all(&[
         ("total_connections_received", &registry.ever_connected()),
-        ("total_commands_processed", &call.server.lease.served()),
+        ("total_commands_processed", &registry.commands.load(Relaxed)),
         ("rejected_connections", &registry.rejected.load(Relaxed)),
         ("expired_keys", &stats.expired_keys),
         ("evicted_keys", &stats.evicted_keys),

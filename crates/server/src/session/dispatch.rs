@@ -181,6 +181,7 @@ pub(crate) fn perform(call: &mut Call<'_, '_>, listed: &Listed) {
         result => recover(call, listed, start, result),
     }
     call.keyspace.end_command();
+    call.tally.commands += 1;
 }
 
 #[cold]

@@ -1,8 +1,14 @@
 //! Measures the image beside Valkey, in one run, so that results are ratios and not machine speeds.
 
+mod client;
+mod collections;
+mod disk;
+mod driver;
+mod measure;
 mod memory;
 mod speed;
 mod subject;
+mod ycsb;
 
 use std::path::PathBuf;
 
@@ -15,11 +21,14 @@ use crate::{Built, image, tools};
 pub struct Options {
     /// The parts to run [default: all]
     parts: Vec<Part>,
-    /// How many keys to load [default: 1,000,000 for speed, 10,000,000 for memory]
+    /// How many keys to load [default: 1,000,000 for speed, 10,000,000 for memory and ycsb]
     #[arg(long, value_parser = clap::value_parser!(u64).range(1..1_000_000_000_000))]
     keys: Option<u64>,
     #[command(flatten)]
-    load: speed::Load,
+    load: client::Load,
+    /// For `disk`: the folder of a control group with a memory limit, which the server will join
+    #[arg(long, value_name = "DIR", required_if_eq("parts", "disk"))]
+    cgroup: Option<PathBuf>,
     /// Measure what the last `cargo xtask build` left
     #[arg(long)]
     no_build: bool,
@@ -31,6 +40,12 @@ enum Part {
     Speed,
     /// Resident memory, once every key is loaded and read back
     Memory,
+    /// Hashes, sets, sorted sets and lists: beside Valkey, and by size
+    Collections,
+    /// YCSB A to F, on an ordered database and on a hash one
+    Ycsb,
+    /// Data in a file, four times the memory that the process may use. It needs --cgroup
+    Disk,
     /// The cache and the index alone
     Criterion,
 }
@@ -43,7 +58,7 @@ struct Programs {
 
 pub fn run(options: &Options) -> Result<()> {
     let wants = |part| options.parts.is_empty() || options.parts.contains(&part);
-    if wants(Part::Speed) || wants(Part::Memory) {
+    if options.parts != [Part::Criterion] {
         tools::debian("openssl", "openssl")?;
         let sealkv = if options.no_build {
             Built::last()?
@@ -53,7 +68,16 @@ pub fn run(options: &Options) -> Result<()> {
         let programs = Programs { sealkv, valkey: tools::valkey()? };
         println!("sealkv runs its image in simulation: SGX hardware will add costs of its own.");
         if wants(Part::Speed) {
-            speed::run(&programs, options.keys.unwrap_or(1_000_000), &options.load)?;
+            speed::run(&programs, options.keys.unwrap_or(1_000_000), options.load)?;
+        }
+        if wants(Part::Collections) {
+            collections::run(&programs, options.load)?;
+        }
+        if wants(Part::Ycsb) {
+            ycsb::run(&programs, options.keys.unwrap_or(10_000_000), options.load)?;
+        }
+        if let Some(cgroup) = options.cgroup.as_ref().filter(|_| wants(Part::Disk)) {
+            disk::run(&programs, cgroup)?;
         }
         if wants(Part::Memory) {
             memory::run(&programs, options.keys.unwrap_or(10_000_000))?;

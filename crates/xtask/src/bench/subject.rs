@@ -11,12 +11,12 @@ use sealkv_testkit::{Client, Process, Server, Tls, Value};
 use tempfile::TempDir;
 
 use super::Programs;
+use super::measure::cores;
+use crate::shell::Run;
 
 pub const VALUE_LEN: usize = 128;
 /// How many keys are asked for before their replies are checked.
 const BATCH: u64 = 10_000;
-/// `USER_HZ`, the unit of the times in `/proc`.
-const CLOCK_TICK: Duration = Duration::from_millis(10);
 
 /// Serves TLS on loopback until it is dropped.
 pub enum Subject {
@@ -75,6 +75,25 @@ impl Subject {
         }
     }
 
+    /// Keeps all its threads, and any process that it forks, to the servers' core.
+    pub fn pin(&self) -> Result<()> {
+        let arguments = ["-apc", &cores()?.server, &self.pid().to_string()];
+        Command::new("taskset").args(arguments).read().map(drop)
+    }
+
+    /// Removes every key, and waits until their memory is freed.
+    pub fn empty(&self) -> Result<()> {
+        let reply = self.client()?.run("FLUSHALL SYNC");
+        ensure!(reply == Value::ok(), "FLUSHALL got {reply:?}");
+        loop {
+            let before = self.cpu_time()?;
+            std::thread::sleep(Duration::from_millis(200));
+            if self.cpu_time()? - before < Duration::from_millis(20) {
+                return Ok(());
+            }
+        }
+    }
+
     /// Sets `keys` keys, each to its own value.
     pub fn load(&self, keys: u64) -> Result<()> {
         self.for_each_key(keys, |n| vec!["SET".into(), key(n), value(n)], |_| Value::ok())?;
@@ -100,13 +119,15 @@ impl Subject {
 
     /// The time that all its threads have run, in the kernel too.
     pub fn cpu_time(&self) -> Result<Duration> {
-        let stat = fs::read_to_string(format!("/proc/{}/stat", self.pid()))?;
-        let (_, fields) = stat.rsplit_once(") ").context("a stat file with no name")?;
-        let ticks = fields.split(' ').skip(11).take(2).map(str::parse::<u32>);
-        Ok(CLOCK_TICK * ticks.sum::<Result<u32, _>>()?)
+        let mut nanos = 0;
+        for thread in fs::read_dir(format!("/proc/{}/task", self.pid()))? {
+            let stat = fs::read_to_string(thread?.path().join("schedstat"))?;
+            nanos += stat.split(' ').next().unwrap_or_default().parse::<u64>()?;
+        }
+        Ok(Duration::from_nanos(nanos))
     }
 
-    fn client(&self) -> Result<Client> {
+    pub fn client(&self) -> Result<Client> {
         Ok(Client::tls(self.port(), &Tls::new(&self.ca()))?)
     }
 
@@ -139,6 +160,6 @@ fn key(n: u64) -> String {
     format!("key:{n:012}")
 }
 
-fn value(n: u64) -> String {
+pub fn value(n: u64) -> String {
     format!("{:016x}", n.wrapping_mul(0x9e37_79b9_7f4a_7c15)).repeat(VALUE_LEN / 16)
 }

@@ -1,0 +1,106 @@
+//! Taking turns between subjects, and printing what comes of it.
+
+use anyhow::{Result, bail};
+
+use super::subject::status_field;
+
+/// One run's result.
+#[derive(Clone, Copy)]
+pub struct Sample {
+    pub per_second: f64,
+    /// The server's CPU time for each request. Unlike the rate, a slow client does not cap it.
+    pub cpu_nanos: f64,
+}
+
+/// One subject's runs.
+pub struct Samples(Vec<Sample>);
+
+/// A median, which prints with its range.
+#[derive(Clone, Copy)]
+pub struct Summary {
+    pub median: f64,
+    range: [f64; 2],
+}
+
+/// Where each side runs, as `taskset` takes it.
+pub struct Cores {
+    pub server: String,
+    pub client: String,
+}
+
+/// Runs each subject in turn, so that a machine that drifts treats them alike.
+pub fn alternate<T, const COUNT: usize>(
+    subjects: &[T; COUNT],
+    runs: u32,
+    mut sample: impl FnMut(&T) -> Result<Sample>,
+) -> Result<[Samples; COUNT]> {
+    let mut all = [(); COUNT].map(|()| Samples(Vec::new()));
+    for _ in 0..runs {
+        for (subject, samples) in subjects.iter().zip(&mut all) {
+            samples.0.push(sample(subject)?);
+        }
+    }
+    Ok(all)
+}
+
+/// Starts a table for [`print_row`].
+pub fn print_heading(title: &str, [ours, theirs]: [&str; 2]) {
+    println!("\n{title}\n");
+    println!(
+        "| Work | {ours}, requests/s | {theirs}, requests/s | Ratio | {ours}, CPU ns | \
+         {theirs}, CPU ns | Ratio by CPU |\n|---|--:|--:|--:|--:|--:|--:|"
+    );
+}
+
+/// Both ratios are above 1 if the first subject is the faster.
+pub fn print_row(work: &str, both: &[Samples; 2]) {
+    let ([rate, their_rate], [cpu, their_cpu]) =
+        (both.each_ref().map(Samples::rate), both.each_ref().map(Samples::cpu));
+    println!(
+        "| {work} | {rate} | {their_rate} | {:.2} | {:.0} | {:.0} | {:.2} |",
+        rate.median / their_rate.median,
+        cpu.median,
+        their_cpu.median,
+        their_cpu.median / cpu.median,
+    );
+}
+
+impl Samples {
+    pub fn rate(&self) -> Summary {
+        Summary::of(self.0.iter().map(|sample| sample.per_second).collect())
+    }
+
+    pub fn cpu(&self) -> Summary {
+        Summary::of(self.0.iter().map(|sample| sample.cpu_nanos).collect())
+    }
+}
+
+impl Summary {
+    pub fn of(mut values: Vec<f64>) -> Self {
+        values.sort_by(f64::total_cmp);
+        let last = values.len() - 1;
+        let median = values[last / 2].midpoint(values[last.div_ceil(2)]);
+        Self { median, range: [values[0], values[last]] }
+    }
+}
+
+impl std::fmt::Display for Summary {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(out, "{:.0} ({:.0} to {:.0})", self.median, self.range[0], self.range[1])
+    }
+}
+
+/// The first two cores that this process may use, from a list such as `0-3,8`.
+pub fn cores() -> Result<Cores> {
+    let (list, mut cores) = (status_field("self", "Cpus_allowed_list")?, Vec::new());
+    for range in list.split(',') {
+        let (first, last) = range.split_once('-').unwrap_or((range, range));
+        cores.extend(first.parse::<usize>()?..=last.parse()?);
+    }
+    match cores[..] {
+        [server, client, ..] => {
+            Ok(Cores { server: server.to_string(), client: client.to_string() })
+        }
+        _ => bail!("the benchmark needs two cores, and may only use core {list}"),
+    }
+}
