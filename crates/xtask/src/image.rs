@@ -1,6 +1,7 @@
 //! Builds the enclave image, so that its measurement depends only on the source, the compiler and
 //! the options.
 
+use std::hash::{DefaultHasher, Hasher};
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -101,6 +102,10 @@ pub fn cargo_for_sgx(root: &Path, subcommand: &str, options: &Options) -> Result
         format!("-Ctarget-feature={FEATURES}{unhardened}"),
         format!("-Lnative={}", dir.display()),
     ];
+    if !options.insecure_no_lvi_hardening {
+        let plugin = fence_plugin(root, &dir)?;
+        flags.push(format!("-Cllvm-args=-x86-lvi-load-opt-plugin={}", plugin.display()));
+    }
     // Panics name their files. Those in the workspace are already relative.
     for registry in registries()? {
         flags.push(format!("--remap-path-prefix={}=registry", registry.display()));
@@ -112,6 +117,19 @@ pub fn cargo_for_sgx(root: &Path, subcommand: &str, options: &Options) -> Result
     cargo.env("RUSTC_BOOTSTRAP", "1").env("__CARGO_TESTS_ONLY_SRC_ROOT", link);
     cargo.env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f")).env("CARGO_INCREMENTAL", "0");
     Ok(cargo)
+}
+
+/// Builds `crates/fences`. Its copy in `dir` is named by its contents, so that cargo sees a change.
+fn fence_plugin(root: &Path, dir: &Path) -> Result<PathBuf> {
+    cargo_in(root, "build").args(["--quiet", "--release", "--package=sealkv-fences"]).run()?;
+    let (bytes, mut hasher) =
+        (fs::read(root.join("target/release/libsealkv_fences.so"))?, DefaultHasher::new());
+    hasher.write(&bytes);
+    let plugin = dir.join(format!("fences-{:016x}.so", hasher.finish()));
+    if fs::read(&plugin).ok().as_ref() != Some(&bytes) {
+        fs::write(&plugin, bytes)?;
+    }
+    Ok(plugin)
 }
 
 fn build_in(root: &Path, options: &Options) -> Result<PathBuf> {
