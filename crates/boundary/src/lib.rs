@@ -9,6 +9,7 @@
 #![allow(unsafe_code)]
 
 pub mod abi;
+pub mod disk;
 pub mod exchange;
 pub mod memory;
 pub mod meter;

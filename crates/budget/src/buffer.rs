@@ -15,6 +15,11 @@ impl<T: Copy> Buffer<T> {
         Self { items: Vec::new(), charge: budget.empty_charge() }
     }
 
+    /// An empty buffer on the same budget.
+    pub fn empty(&self) -> Self {
+        Self::new(self.charge.budget())
+    }
+
     /// Makes room for `more` items.
     #[inline]
     pub fn reserve(&mut self, more: usize) -> Result<(), OverBudget> {

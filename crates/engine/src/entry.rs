@@ -4,6 +4,8 @@ use sealkv_secure_cache::SecureCache;
 
 use crate::expiry::Deadlines;
 use crate::extents::Extents;
+use crate::journal::Sink;
+use crate::journal::effect::{Effect, Op, encode_deadline};
 use crate::payload::{Head, Layout, MAX_HEAD_LEN};
 use crate::shard::Common;
 use crate::table::Place;
@@ -22,6 +24,7 @@ pub(crate) struct Context<'a> {
     pub len: &'a mut u64,
     pub deadlines: &'a mut Deadlines,
     pub common: &'a mut Common,
+    pub journal: Option<&'a mut dyn Sink>,
 }
 
 /// What becomes of the storage that a replaced body refers to.
@@ -75,12 +78,34 @@ impl<'a> Entry<'a> {
     /// Sets or clears the deadline, if there is a value.
     pub fn set_deadline(self, deadline: Option<UnixMillis>) -> Result<()> {
         let Some(head) = self.head else { return Ok(()) };
-        self.rebuild(Head { deadline, ..head }, |_, _, _| Ok(()))
+        self.journaled(Op::Deadline, encode_deadline(deadline), &[], |entry| {
+            entry.rebuild(Head { deadline, ..head }, |_, _, _| Ok(()))
+        })
     }
 
     /// Removes the key. Returns whether it was there. This needs no memory.
     pub fn remove(self) -> Result<bool> {
-        self.unlink(Old::Free)
+        if !self.exists() {
+            return Ok(false);
+        }
+        self.journaled(Op::Remove, 0, &[], |entry| entry.unlink(Old::Free))
+    }
+
+    /// Makes a change, and if it succeeds, journals this effect on the key.
+    #[inline]
+    pub(crate) fn journaled<T>(
+        mut self,
+        op: Op,
+        number: u64,
+        bytes: &[u8],
+        change: impl FnOnce(Self) -> Result<T>,
+    ) -> Result<T> {
+        let (key, journal) = (self.context.key, self.context.journal.take());
+        let result = change(self)?;
+        if let Some(journal) = journal {
+            journal.change(key, Effect::on(op, key, number, bytes));
+        }
+        Ok(result)
     }
 
     pub(crate) fn unlink(mut self, old: Old) -> Result<bool> {
@@ -126,9 +151,13 @@ impl<'a> Entry<'a> {
         result
     }
 
-    /// Watchers are not told: they know the deadline.
+    /// Watchers are not told: they know the deadline. No reply waits for the journal either, since
+    /// the time never runs back. It is told because a replay has no time.
     #[cold]
     fn expire(mut self) -> Result<Self> {
+        if let Some(journal) = &mut self.context.journal {
+            journal.write(Effect::on(Op::Remove, self.context.key, 0, &[]));
+        }
         self.bury_body();
         self.context.deadlines.replace(self.context.key.hash, self.deadline(), None);
         self.context.common.expired_keys += 1;

@@ -6,6 +6,7 @@
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
+use crate::journal::Recorder;
 use crate::payload::{Head, VOLATILE};
 use crate::shard::Shard;
 use crate::{DATABASES, Database, Error, Key, Keyspace, Result, Shards, UnixMillis};
@@ -46,10 +47,11 @@ pub enum EvictionOrder {
     Random,
 }
 
-/// What others may know of a shard without its lock. It is kept up only while there is a limit.
+/// What others may know of a shard without its lock. With no limit, it is only as new as the last
+/// maintenance.
 #[derive(Default)]
 pub(crate) struct Gauge {
-    used: AtomicUsize,
+    pub used: AtomicUsize,
     has_graves: AtomicBool,
 }
 
@@ -127,10 +129,7 @@ impl Keyspace<'_> {
         // The shards that had nothing to evict.
         let mut barren = 0u64;
         for step in 0.. {
-            let (used, limit) = (
-                store.gauges.iter().map(|gauge| gauge.used.load(Relaxed)).sum::<usize>(),
-                store.limit.load(Relaxed),
-            );
+            let (used, limit) = (store.used_bytes(), store.limit.load(Relaxed));
             if used <= limit
                 || (step >= EVICTIONS_PER_COMMAND && used < store.settled_at.load(Relaxed))
             {
@@ -145,9 +144,9 @@ impl Keyspace<'_> {
                 .ok_or(Error::OverLimit)?;
             self.hold(Shards::only(number));
             let (victims, now) = (*crate::lock(&store.victims), self.now());
-            let shard = self.numbered(number);
+            let (shard, recorder) = self.with_recorder(number);
             let freed = shard.reclaim()?
-                || victims.map_or(Ok(false), |victims| shard.evict(victims, now))?;
+                || victims.map_or(Ok(false), |victims| shard.evict(victims, now, recorder))?;
             shard.publish(gauge);
             barren |= u64::from(!freed) << number;
         }
@@ -162,11 +161,16 @@ impl Shard {
     }
 
     /// Returns false if no key may be evicted.
-    fn evict(&mut self, victims: Victims, now: UnixMillis) -> Result<bool> {
-        let counts = self
-            .tables
-            .each_ref()
-            .map(|table| if victims.volatile_only { table.deadlines.count() } else { table.len });
+    fn evict(
+        &mut self,
+        victims: Victims,
+        now: UnixMillis,
+        recorder: Option<&mut Recorder<'_>>,
+    ) -> Result<bool> {
+        let counts: [u64; DATABASES] = std::array::from_fn(|db| match &self.tables[db] {
+            table if victims.volatile_only => table.deadlines.count(),
+            table => table.len,
+        });
         let total = counts.iter().sum();
         if total == 0 {
             return Ok(false);
@@ -206,7 +210,8 @@ impl Shard {
         });
         self.usage = usage;
         let Some((_, db, bytes, hash)) = sampled.map(|()| best)? else { return Ok(false) };
-        self.evicted_keys += u64::from(self.entry(Key { db, bytes: &bytes, hash }, now)?.remove()?);
+        self.evicted_keys +=
+            u64::from(self.entry(Key { db, bytes: &bytes, hash }, now, recorder)?.remove()?);
         Ok(true)
     }
 }

@@ -9,6 +9,7 @@ use std::ops::ControlFlow;
 use sealkv_btree_index::{Direction, Tree};
 use sealkv_hash_index::{Item, Position};
 
+use crate::journal::Recorder;
 use crate::payload::{Head, VOLATILE};
 use crate::shard::Shard;
 use crate::table::{Index, Storage};
@@ -98,7 +99,12 @@ fn group_of(position: Position) -> usize {
 
 impl Shard {
     /// Does one step of a sweep. Returns true if the next should follow at once.
-    pub fn sweep(&mut self, db: Database, now: UnixMillis) -> Result<bool> {
+    pub fn sweep(
+        &mut self,
+        db: Database,
+        now: UnixMillis,
+        mut recorder: Option<&mut Recorder<'_>>,
+    ) -> Result<bool> {
         let (mut opened, mut removed, mut expired) = (0, 0, Vec::new());
         while opened < STEP {
             let cost = match self.tables[db].index {
@@ -110,7 +116,7 @@ impl Shard {
             for bytes in expired.drain(..) {
                 // Looking it up removes it.
                 let hash = self.hashes.keys.hash(&bytes);
-                self.entry(Key { db, bytes: &bytes, hash }, now)?;
+                self.entry(Key { db, bytes: &bytes, hash }, now, recorder.as_deref_mut())?;
             }
             self.tables[db].deadlines.disturbed = false;
         }

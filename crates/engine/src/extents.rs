@@ -59,6 +59,11 @@ impl<'a> Extents<'a> {
         Ok(())
     }
 
+    /// Whether nothing was ever written to the extents that `range` touches.
+    pub fn is_hole(self, range: Range<usize>) -> bool {
+        parts(range).all(|(number, _)| self.record(number).is_none())
+    }
+
     pub fn free(self, cache: &mut SecureCache) -> Result<()> {
         self.records().try_for_each(|record| Ok(cache.free(record.slot())?))
     }

@@ -6,9 +6,11 @@ use std::sync::MutexGuard;
 use sealkv_btree_index::Tree;
 use sealkv_secure_cache::{MAX_RECORD_LEN, Need};
 
+use crate::journal::effect::{Effect, Op};
+use crate::journal::{Recorder, Sink};
 use crate::shard::Shard;
 use crate::table::Storage;
-use crate::{DATABASES, Database, Entry, Key, Result, Stats, Store, UnixMillis, lock};
+use crate::{DATABASES, Database, Entry, Key, Result, Stats, Store, Ticket, UnixMillis, lock};
 
 /// Steps of freeing between two tries of a command: some megabytes.
 const RETRY_STEPS: usize = 64;
@@ -57,6 +59,7 @@ pub struct Keyspace<'s> {
     now: UnixMillis,
     /// Trees that the current command has made and no key leads to yet, each with its shard.
     drafts: Vec<(usize, Tree)>,
+    pub(crate) recorder: Option<Recorder<'s>>,
 }
 
 enum Guards<'s> {
@@ -74,6 +77,7 @@ impl<'s> Keyspace<'s> {
             guards: Guards::Many(Vec::new()),
             now: store.now(),
             drafts: Vec::new(),
+            recorder: None,
         }
     }
 
@@ -102,11 +106,26 @@ impl<'s> Keyspace<'s> {
     #[inline]
     pub fn entry<'a>(&'a mut self, key: Key<'a>) -> Result<Entry<'a>> {
         let now = self.now;
-        let shard = self.shard(key);
+        let (shard, mut recorder) = self.with_recorder(self.store.number_of(key.hash));
         if let Some(usage) = &mut shard.usage {
             usage.touch(key.hash);
         }
-        shard.entry(key, now)
+        if let Some(recorder) = &mut recorder {
+            recorder.see(key);
+        }
+        shard.entry(key, now, recorder)
+    }
+
+    /// The newest change that this view has made or may have seen. There is none if it has looked
+    /// at no data, or the store has no journal.
+    #[inline]
+    pub fn needs(&self) -> Option<Ticket> {
+        self.recorder.as_ref()?.needs
+    }
+
+    /// Counts every change so far as seen.
+    pub fn see_all(&mut self) {
+        self.recorder.iter_mut().for_each(Recorder::see_all);
     }
 
     /// Ends a command, or an attempt at one. Whatever it built and did not save is freed.
@@ -196,13 +215,31 @@ impl<'s> Keyspace<'s> {
 
     /// How many keys a database has.
     pub fn count(&mut self, db: Database) -> u64 {
+        self.see_all();
         self.shards().iter_mut().map(|shard| shard.tables[db].len).sum()
     }
 
     /// Empties a database at once. Most of its memory is freed in the background.
     pub fn flush(&mut self, db: Database) -> Result<()> {
         let ordered = self.is_ordered(db);
+        self.record_on_databases(Effect::bare(Op::Flush, db, 0));
         self.shards().iter_mut().try_for_each(|shard| shard.replace_table(db, ordered))
+    }
+
+    /// Exchanges two databases, each with its index.
+    pub fn swap(&mut self, a: Database, b: Database) {
+        self.record_on_databases(Effect::bare(Op::Swap, a, b));
+        for shard in self.shards() {
+            shard.tables.swap(a, b);
+            shard.common.watchers.note_swap([a, b]);
+        }
+    }
+
+    fn record_on_databases(&mut self, effect: Effect<'_>) {
+        if let Some(recorder) = &mut self.recorder {
+            recorder.write(effect);
+            recorder.stamp(None);
+        }
     }
 
     /// Whether a database keeps its keys in order. Any one shard must be held.
@@ -230,6 +267,7 @@ impl<'s> Keyspace<'s> {
 
     /// The figures of the held shards.
     pub fn stats(&mut self) -> Stats {
+        self.see_all();
         let mut stats = Stats::default();
         self.shards().iter().for_each(|shard| shard.add_to(&mut stats));
         stats
@@ -255,16 +293,25 @@ impl<'s> Keyspace<'s> {
 
     #[inline]
     pub(crate) fn numbered(&mut self, number: usize) -> &mut Shard {
+        self.with_recorder(number).0
+    }
+
+    #[inline]
+    pub(crate) fn with_recorder(
+        &mut self,
+        number: usize,
+    ) -> (&mut Shard, Option<&mut Recorder<'s>>) {
         assert!(self.held.0 >> number & 1 == 1, "a command used a shard that it did not declare");
-        match &mut self.guards {
+        let shard = match &mut self.guards {
             Guards::One(guard) => guard,
             Guards::Many(guards) => {
                 &mut guards[(self.held.0 & ((1 << number) - 1)).count_ones() as usize]
             }
-        }
+        };
+        (shard, self.recorder.as_mut())
     }
 
-    fn shards(&mut self) -> &mut [MutexGuard<'s, Shard>] {
+    pub(crate) fn shards(&mut self) -> &mut [MutexGuard<'s, Shard>] {
         match &mut self.guards {
             Guards::One(guard) => std::slice::from_mut(guard),
             Guards::Many(guards) => guards,
@@ -281,6 +328,9 @@ impl<'s> Keyspace<'s> {
         };
         // Read under the locks, so that nobody has seen these shards at a later time.
         (self.held, self.now) = (shards, store.now());
+        if self.recorder.is_none() {
+            self.recorder = store.journal().map(Recorder::new);
+        }
     }
 
     /// A fault in one shard stops them all, whether or not the caller noticed it.
@@ -295,6 +345,8 @@ impl<'s> Keyspace<'s> {
                 store.stop(fault);
             }
         }
+        // After the check for a fault, which may have left half a transaction in the journal.
+        self.recorder.iter_mut().for_each(Recorder::release);
         (self.held, self.guards) = (Shards::default(), Guards::Many(Vec::new()));
     }
 }

@@ -6,6 +6,9 @@
 //!
 //! Every change is whole or not made at all: [`Error::OutOfMemory`] means that nothing changed. An
 //! expired key is never seen, whether or not it has been removed yet.
+//!
+//! Once the store has a [`Journal`], every change is written to it as an effect. A [`Replay`]
+//! applies those to a new store.
 #![forbid(unsafe_code)]
 
 mod batch;
@@ -15,6 +18,7 @@ mod eviction;
 mod expiry;
 mod extents;
 mod graveyard;
+mod journal;
 mod keyspace;
 mod payload;
 mod shard;
@@ -30,6 +34,8 @@ pub use batch::Batch;
 pub use collection::{Collection, Score};
 pub use entry::Entry;
 pub use eviction::{EvictionOrder, MemoryLimit, Victims};
+pub use journal::replay::{Replay, ReplayError};
+pub use journal::{Journal, Ticket};
 pub use keyspace::{Keyspace, Shards};
 pub use payload::Kind;
 pub use sealkv_btree_index::Direction;
@@ -43,10 +49,13 @@ pub use watch::Watch;
 
 /// The number of databases.
 pub const DATABASES: usize = 16;
+/// A further database, for what the server itself stores. No client can select it.
+pub const SYSTEM: Database = DATABASES;
+const TABLES: usize = DATABASES + 1;
 /// The longest key.
 pub const MAX_KEY_LEN: usize = 64 << 10;
 
-/// A database's number, below [`DATABASES`].
+/// A database's number, below [`DATABASES`], or [`SYSTEM`].
 pub type Database = usize;
 /// Milliseconds since the Unix epoch, by the keeper's clock.
 pub type UnixMillis = u64;

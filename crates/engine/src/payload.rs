@@ -30,6 +30,14 @@ pub enum Kind {
 }
 
 impl Kind {
+    pub(crate) const ALL: [Self; 5] =
+        [Self::String, Self::List, Self::Set, Self::SortedSet, Self::Hash];
+
+    /// The kind that has this name.
+    pub fn named(name: &[u8]) -> Option<Self> {
+        Self::ALL.into_iter().find(|kind| kind.name().as_bytes() == name)
+    }
+
     /// Redis's name for it.
     pub fn name(self) -> &'static str {
         match self {
@@ -76,8 +84,7 @@ impl Layout {
 
     #[inline]
     fn from_code(code: u8) -> Self {
-        let kind =
-            || [Kind::List, Kind::Set, Kind::SortedSet, Kind::Hash][usize::from(code >> 1) - 1];
+        let kind = || Kind::ALL[usize::from(code >> 1)];
         match code {
             0 => Self::ShortString,
             1 => Self::LongString,

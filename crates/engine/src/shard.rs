@@ -6,13 +6,14 @@ use sealkv_secure_cache::{KeyedHash, RecordBuffer};
 use crate::entry::Context;
 use crate::eviction::Usage;
 use crate::graveyard::Graveyard;
+use crate::journal::Recorder;
 use crate::table::{Index, Storage, Table};
 use crate::watch::Watchers;
-use crate::{DATABASES, Database, Entry, Error, Key, Result, Stats, UnixMillis};
+use crate::{DATABASES, Database, Entry, Error, Key, Result, Stats, TABLES, UnixMillis};
 
 pub(crate) struct Shard {
     pub storage: Storage,
-    pub tables: [Table; DATABASES],
+    pub tables: [Table; TABLES],
     pub common: Common,
     pub hashes: Hashes,
     /// For a member with what goes before it in a tree's key.
@@ -67,10 +68,16 @@ impl Shard {
     }
 
     #[inline]
-    pub fn entry<'a>(&'a mut self, key: Key<'a>, now: UnixMillis) -> Result<Entry<'a>> {
+    pub fn entry<'a>(
+        &'a mut self,
+        key: Key<'a>,
+        now: UnixMillis,
+        recorder: Option<&'a mut Recorder<'_>>,
+    ) -> Result<Entry<'a>> {
         self.common.graveyard.keep_up(&mut self.storage)?;
-        let Table { index, deadlines, len } = &mut self.tables[key.db];
-        let context = Context { key, deadlines, len, common: &mut self.common };
+        let Table { index, deadlines, len, .. } = &mut self.tables[key.db];
+        let journal = recorder.map(|recorder| recorder as _);
+        let context = Context { key, deadlines, len, common: &mut self.common, journal };
         Entry::new(index.find(&mut self.storage, key)?, context, now)
     }
 
@@ -106,10 +113,15 @@ impl Shard {
     }
 
     /// Returns true if more work is waiting.
-    pub fn maintain(&mut self, now: UnixMillis) -> Result<bool> {
+    pub fn maintain(
+        &mut self,
+        now: UnixMillis,
+        mut recorder: Option<&mut Recorder<'_>>,
+    ) -> Result<bool> {
         self.reclaim()?;
-        let sweeping = (0..DATABASES)
-            .try_fold(false, |more, db| Ok::<_, Error>(self.sweep(db, now)? | more))?;
+        let sweeping = (0..DATABASES).try_fold(false, |more, db| {
+            Ok::<_, Error>(self.sweep(db, now, recorder.as_deref_mut())? | more)
+        })?;
         Ok(sweeping || !self.common.graveyard.is_empty())
     }
 

@@ -6,12 +6,15 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use sealkv_boundary::memory::ChunkSource;
 use sealkv_btree_index::Forest;
 use sealkv_budget::Budget;
+use sealkv_journal::Writer;
 use sealkv_secure_cache::{KeyedHash, SecureCache};
 
 use crate::eviction::Gauge;
 use crate::shard::{Hashes, Shard};
 use crate::table::Storage;
-use crate::{DATABASES, Error, Fault, Key, Keyspace, RootKey, Shards, UnixMillis, Victims};
+use crate::{
+    DATABASES, Error, Fault, Journal, Key, Keyspace, RootKey, Shards, UnixMillis, Victims,
+};
 
 /// Enough that workers seldom want the same one.
 const SHARDS_PER_WORKER: usize = 4;
@@ -33,6 +36,7 @@ pub struct Store {
     hash: KeyedHash,
     now: AtomicU64,
     fault: OnceLock<Fault>,
+    journal: OnceLock<Journal>,
 }
 
 /// The size of a store.
@@ -152,7 +156,24 @@ impl Store {
             hash: hashes.keys,
             now: 0.into(),
             fault: OnceLock::new(),
+            journal: OnceLock::new(),
         }
+    }
+
+    /// Journals every later change. Call it before the time first moves.
+    pub fn attach_journal(&self, writer: Writer) -> &Journal {
+        self.journal.get_or_init(|| Journal::new(writer))
+    }
+
+    /// The journal, if there is one.
+    #[inline]
+    pub fn journal(&self) -> Option<&Journal> {
+        self.journal.get()
+    }
+
+    /// The untrusted bytes in use, as of the last maintenance or later.
+    pub fn used_bytes(&self) -> usize {
+        self.gauges.iter().map(|gauge| gauge.used.load(Ordering::Relaxed)).sum()
     }
 
     /// A hasher for one thread.
@@ -209,10 +230,12 @@ impl Store {
     /// Does a little background work, in the shards that fall to `worker` of `workers`. Returns
     /// true if more is waiting.
     pub fn maintain(&self, worker: usize, workers: usize) -> bool {
-        let mut more = false;
-        for (shard, gauge) in self.shards.iter().zip(&self.gauges).skip(worker).step_by(workers) {
-            let mut shard = lock(shard);
-            match shard.maintain(self.now()) {
+        let (mut keyspace, mut more) = (self.keyspace(), false);
+        for (number, gauge) in self.gauges.iter().enumerate().skip(worker).step_by(workers) {
+            keyspace.hold(Shards::only(number));
+            let now = keyspace.now();
+            let (shard, recorder) = keyspace.with_recorder(number);
+            match shard.maintain(now, recorder) {
                 Ok(waiting) => more |= waiting,
                 Err(Error::Stopped(fault)) => self.stop(fault),
                 Err(_) => {}

@@ -6,6 +6,7 @@ use sealkv_secure_cache::{Need, RecordBuffer, SecureCache};
 
 use crate::entry::{Old, body_of};
 use crate::extents::{self, EXTENT_LEN, Extents};
+use crate::journal::effect::{Op, encode_deadline};
 use crate::payload::{Head, Layout, MAX_HEAD_LEN};
 use crate::{Entry, Error, Result, UnixMillis};
 
@@ -89,16 +90,22 @@ impl Entry<'_> {
     /// Replaces whatever the key holds.
     #[inline]
     pub fn set_string(self, bytes: &[u8], deadline: Option<UnixMillis>) -> Result<()> {
-        if bytes.len() <= MAX_SHORT_LEN {
-            self.put(Head { layout: Layout::ShortString, deadline }, bytes, Old::Free)
-        } else {
-            self.set_long_string(bytes, deadline)
-        }
+        self.journaled(Op::String, encode_deadline(deadline), bytes, |entry| {
+            if bytes.len() <= MAX_SHORT_LEN {
+                entry.put(Head { layout: Layout::ShortString, deadline }, bytes, Old::Free)
+            } else {
+                entry.set_long_string(bytes, deadline)
+            }
+        })
     }
 
     /// Overwrites the string at `offset`, first extending it with zeros if need be. A missing key
     /// counts as an empty string. Returns the new length.
-    pub fn write_string(mut self, offset: usize, bytes: &[u8]) -> Result<usize> {
+    pub fn write_string(self, offset: usize, bytes: &[u8]) -> Result<usize> {
+        self.journaled(Op::Patch, offset as u64, bytes, |entry| entry.patch(offset, bytes))
+    }
+
+    fn patch(mut self, offset: usize, bytes: &[u8]) -> Result<usize> {
         let old_len = self.string()?.map_or(0, |text| text.len());
         let end = offset
             .checked_add(bytes.len())

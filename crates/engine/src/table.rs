@@ -5,6 +5,7 @@ use sealkv_hash_index::{HashIndex, Marks, Scratch};
 use sealkv_secure_cache::{Need, SecureCache};
 
 use crate::expiry::Deadlines;
+use crate::journal::checkpoint::Backlog;
 use crate::{Key, Result};
 
 #[derive(Default)]
@@ -12,6 +13,7 @@ pub(crate) struct Table {
     pub index: Index,
     pub deadlines: Deadlines,
     pub len: u64,
+    pub backlog: Backlog,
 }
 
 pub(crate) enum Index {

@@ -4,6 +4,8 @@ use sealkv_secure_cache::Need;
 
 use crate::entry::Old;
 use crate::extents::{self, EXTENT_LEN, Extents};
+use crate::journal::Sink;
+use crate::journal::effect::{Effect, Op};
 use crate::payload::Layout;
 use crate::{Batch, Collection, Key, Keyspace, Kind, Result};
 
@@ -45,7 +47,12 @@ impl Keyspace<'_> {
         if how == Transfer::Move {
             self.entry(from)?.unlink(if takes_over { Old::Keep } else { Old::Free })?;
         }
-        Ok(true)
+        if let Some(recorder) = &mut self.recorder {
+            let op = if how == Transfer::Move { Op::Move } else { Op::Copy };
+            recorder.change(from, Effect::on(op, from, to.db as u64, to.bytes));
+            recorder.stamp(Some(to));
+        }
+        self.restate_transferred(to).map(|()| true)
     }
 
     fn copy_collection(&mut self, from: Key<'_>, to: Key<'_>, kind: Kind) -> Result<()> {
@@ -55,7 +62,7 @@ impl Keyspace<'_> {
             batch.pairs().try_for_each(|(member, value)| copy.add(self, member, value))?;
         }
         copy.deadline = source.deadline;
-        copy.save(self)
+        copy.store(self)
     }
 
     /// After an error, `copy` refers to all that was copied so far.

@@ -55,6 +55,7 @@ impl Keyspace<'_> {
         cursor: u64,
         mut visit: impl FnMut(&[u8], Kind) -> Result<(), E>,
     ) -> Result<u64, E> {
+        self.see_all();
         let (number, now, count) =
             ((cursor >> 32) as usize, self.now(), self.store().shard_count());
         let visit = |key: &[u8], head: Head| {
@@ -80,6 +81,7 @@ impl Keyspace<'_> {
         walk: Walk<'_>,
         mut visit: impl FnMut(Found<'_>) -> Result<ControlFlow<()>, E>,
     ) -> Result<(), E> {
+        self.see_all();
         let (mut strands, now) = (self.strands(db, walk)?, self.now());
         let comes_first = |a: &[u8], b: &[u8]| (a < b) == (walk.direction == Direction::Forward);
         // Sorted so that the strand to go on with is last.

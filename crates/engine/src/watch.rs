@@ -4,7 +4,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::{DATABASES, Database, Key, Keyspace, Result, Shards, Store, UnixMillis};
+use crate::{Database, Key, Keyspace, Result, Shards, Store, TABLES, UnixMillis};
 
 /// A key as it was when it was watched. Pass it to [`Keyspace::unwatch`] in the end.
 #[derive(Clone, Copy)]
@@ -20,7 +20,7 @@ pub struct Watch {
 #[derive(Default)]
 pub(crate) struct Watchers {
     keys: BTreeMap<(Database, u64), Watched>,
-    flushes: [u64; DATABASES],
+    flushes: [u64; TABLES],
 }
 
 #[derive(Default)]
@@ -52,6 +52,11 @@ impl Watchers {
     pub fn note_flush(&mut self, db: Database) {
         self.flushes[db] += 1;
     }
+
+    pub fn note_swap(&mut self, both: [Database; 2]) {
+        let swapped = self.keys.iter_mut().filter(|((db, _), _)| both.contains(db));
+        swapped.for_each(|(_, watched)| watched.changes += 1);
+    }
 }
 
 impl Keyspace<'_> {
@@ -67,6 +72,7 @@ impl Keyspace<'_> {
 
     /// Whether the key was written, removed or flushed, or has expired, since it was watched.
     pub fn has_changed(&mut self, watch: &Watch) -> bool {
+        self.see_all();
         let now = self.now();
         let watchers = self.watchers(watch);
         watchers

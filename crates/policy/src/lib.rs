@@ -6,6 +6,7 @@
 
 mod eviction;
 pub mod message;
+pub mod record;
 mod rule;
 
 use serde::{Deserialize, Serialize};

@@ -5,6 +5,7 @@ use std::ops::{ControlFlow, Range};
 use sealkv_btree_index::{Direction, Item, PIECE_LEN};
 
 use super::{Collection, Rows};
+use crate::journal::effect::{Effect, Op};
 use crate::table::Storage;
 use crate::{Error, Keyspace, Result};
 
@@ -26,6 +27,7 @@ impl Collection<'_> {
             }
         }
         self.note_change(1, 0);
+        self.record_splice(keyspace, Effect::at(Op::InsertAt, rank, element), rank..rank, 1);
         Ok(())
     }
 
@@ -48,6 +50,7 @@ impl Collection<'_> {
             }
         }
         self.note_change(0, 0);
+        self.record(keyspace, Effect::at(Op::SetAt, rank, element));
         Ok(())
     }
 

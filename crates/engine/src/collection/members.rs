@@ -5,11 +5,12 @@ use std::ops::{Bound, ControlFlow};
 use sealkv_btree_index::{Direction, Entry, Tree};
 
 use super::{Collection, Packed, Rows, Score, join};
+use crate::journal::effect::{Effect, Op};
 use crate::shard::Shard;
 use crate::table::Storage;
 use crate::{Batch, Error, Keyspace, Kind, Result};
 
-pub(super) const HASH_LEN: usize = 4;
+pub(crate) const HASH_LEN: usize = 4;
 
 impl Collection<'_> {
     /// Passes the value of `member`, if it is present, to `read`.
@@ -75,6 +76,7 @@ impl Collection<'_> {
             }
         };
         self.note_change(is_new.into(), 0);
+        self.record(keyspace, Effect::row(Op::PutRow, member, value));
         Ok(is_new)
     }
 
@@ -99,6 +101,7 @@ impl Collection<'_> {
             }
         }
         self.note_change(0, 1);
+        self.record(keyspace, Effect::row(Op::DropRow, member, &[]));
         Ok(true)
     }
 

@@ -12,6 +12,7 @@
 //!
 //! The hash gives scans a cursor that needs no state, and hides the order of members from the host.
 
+mod changes;
 mod list;
 mod members;
 mod packed;
@@ -27,7 +28,9 @@ use crate::entry::Old;
 use crate::payload::{Head, Layout};
 use crate::table::Storage;
 use crate::{Error, Key, Keyspace, Kind, Result, UnixMillis};
-use packed::Packed;
+use changes::Changes;
+pub(crate) use members::HASH_LEN;
+pub(crate) use packed::Packed;
 
 /// Redis's bounds for its own compact forms. Within them, rows keep the order that they have there.
 const PACKED_ROWS: usize = 128;
@@ -48,9 +51,9 @@ pub struct Collection<'k> {
     pub(crate) deadline: Option<UnixMillis>,
     rows: Rows,
     len: usize,
-    /// The trees are the key's own, so changes to them are made in place. Otherwise all changes are
+    /// If the trees are the key's own, changes to them are made in place. Otherwise all changes are
     /// to a copy, which is dropped unless it is saved.
-    in_place: bool,
+    changes: Changes,
     changed: bool,
 }
 
@@ -83,7 +86,8 @@ impl Keyspace<'_> {
     pub fn collection<'k>(&mut self, key: Key<'k>, kinds: &[Kind]) -> Result<Collection<'k>> {
         let entry = self.entry(key)?;
         let Some(Head { layout, deadline }) = entry.head else {
-            return Ok(Collection { changed: false, ..Collection::new(key, kinds[0]) });
+            let changes = Changes::Pending(Vec::new());
+            return Ok(Collection { changed: false, changes, ..Collection::new(key, kinds[0]) });
         };
         let (rows, len) = match layout {
             Layout::Packed(kind) if kinds.contains(&kind) => {
@@ -106,7 +110,10 @@ impl Keyspace<'_> {
             key,
             kind: layout.kind(),
             deadline,
-            in_place: matches!(rows, Rows::Trees(_)),
+            changes: match rows {
+                Rows::Packed(_) => Changes::Pending(Vec::new()),
+                Rows::Trees(_) => Changes::InPlace(None),
+            },
             rows,
             len,
             changed: false,
@@ -123,7 +130,7 @@ impl<'k> Collection<'k> {
             deadline: None,
             rows: Rows::Packed(Packed::EMPTY),
             len: 0,
-            in_place: false,
+            changes: Changes::Whole,
             changed: true,
         }
     }
@@ -153,7 +160,7 @@ impl<'k> Collection<'k> {
         keyspace: &mut Keyspace<'_>,
         lens: impl ExactSizeIterator<Item = (usize, usize)> + Clone,
     ) -> Result<()> {
-        let (true, 2.., Rows::Trees(trees)) = (self.in_place, lens.len(), &self.rows) else {
+        let (true, 2.., Rows::Trees(trees)) = (self.in_place(), lens.len(), &self.rows) else {
             return Ok(());
         };
         let (trees, mut need) = (*trees, Need::default());
@@ -185,28 +192,40 @@ impl<'k> Collection<'k> {
     ) -> Result<()> {
         let joined = &mut keyspace.shard(self.key).joined;
         joined.truncate(0);
-        Ok(joined.reserve(if self.in_place { PREFIX_LEN + lens.max().unwrap_or(0) } else { 0 })?)
+        Ok(joined.reserve(if self.in_place() {
+            PREFIX_LEN + lens.max().unwrap_or(0)
+        } else {
+            0
+        })?)
     }
 
     /// Makes the changes count. An empty collection is removed. Out of memory, nothing changes, and
     /// after removals alone that cannot happen.
     #[inline]
     pub fn save(self, keyspace: &mut Keyspace<'_>) -> Result<()> {
-        let head = |layout| Head { layout, deadline: self.deadline };
         match &self.rows {
             _ if !self.changed => {}
             _ if self.len == 0 => _ = keyspace.entry(self.key)?.remove()?,
-            _ if self.in_place => {
+            _ if self.in_place() => {
                 keyspace.shard(self.key).common.watchers.touch(self.key.db, self.key.hash)
             }
-            Rows::Packed(packed) => keyspace.entry(self.key)?.put(
-                head(Layout::Packed(self.kind)),
-                packed.body(),
-                Old::Free,
-            )?,
+            _ => self.store(keyspace).and_then(|()| self.record_saved(keyspace))?,
+        }
+        Ok(())
+    }
+
+    /// Makes a copy the key's value, and leaves the journal to the caller.
+    #[inline]
+    pub(crate) fn store(&self, keyspace: &mut Keyspace<'_>) -> Result<()> {
+        let (entry, head) =
+            (keyspace.entry(self.key)?, |layout| Head { layout, deadline: self.deadline });
+        match &self.rows {
+            Rows::Packed(packed) => {
+                entry.put(head(Layout::Packed(self.kind)), packed.body(), Old::Free)?
+            }
             Rows::Trees(trees) => {
                 let body: Vec<_> = trees.all().flat_map(Tree::to_bytes).collect();
-                keyspace.entry(self.key)?.put(head(Layout::Trees(self.kind)), &body, Old::Free)?;
+                entry.put(head(Layout::Trees(self.kind)), &body, Old::Free)?;
                 trees.all().for_each(|tree| keyspace.adopt_draft(self.key, tree));
             }
         }

@@ -10,10 +10,10 @@ const ROW_HEADER_LEN: usize = 4;
 /// Room for a usual row, so that adding one does not allocate again.
 const SPARE_LEN: usize = 160;
 
-pub(super) struct Packed(Vec<u8>);
+pub(crate) struct Packed(Vec<u8>);
 
 #[derive(Clone, Copy)]
-pub(super) struct Row<'a> {
+pub(crate) struct Row<'a> {
     pub member: &'a [u8],
     pub value: &'a [u8],
     /// Where it starts in the body.

@@ -5,7 +5,7 @@ use std::ops::{ControlFlow, Range};
 use sealkv_btree_index::{Direction, PIECE_LEN, Tree};
 
 use super::members::HASH_LEN;
-use super::{Collection, PACKED_ITEM_LEN, PREFIX_LEN, Packed, Rows, Score, Trees};
+use super::{Changes, Collection, PACKED_ITEM_LEN, PREFIX_LEN, Packed, Rows, Score, Trees};
 use crate::shard::Shard;
 use crate::table::Storage;
 use crate::{Batch, Error, Foreign, Keyspace, Kind, Result};
@@ -61,12 +61,18 @@ impl Collection<'_> {
 
     /// Removes the rows at these ranks, which must exist.
     pub fn remove_ranks(&mut self, keyspace: &mut Keyspace<'_>, ranks: Range<usize>) -> Result<()> {
-        match &mut self.rows {
-            _ if ranks.is_empty() => return Ok(()),
+        if ranks.is_empty() {
+            return Ok(());
+        } else if ranks.len() == self.len {
             // Saving removes the key, which frees its trees in the background.
-            _ if ranks.len() == self.len => {
-                (self.rows, self.in_place) = (Rows::Packed(Packed::EMPTY), false)
-            }
+            (self.rows, self.changes) = (Rows::Packed(Packed::EMPTY), Changes::Whole);
+            self.note_change(0, ranks.len());
+            return Ok(());
+        } else if let Rows::Trees(Trees { by_score: Some(by_score), .. }) = self.rows {
+            keyspace.shard(self.key).reserve_for_scored(by_score, ranks.clone())?;
+        }
+        self.record_removal(keyspace, ranks.clone())?;
+        match &mut self.rows {
             Rows::Packed(packed) => packed.remove(packed.span_of(ranks.clone()), ranks.len()),
             Rows::Trees(Trees { main, by_score: Some(by_score) }) => {
                 keyspace.shard(self.key).remove_scored(*main, *by_score, ranks.clone())?
@@ -147,10 +153,9 @@ impl Collection<'_> {
 }
 
 impl Shard {
-    fn remove_scored(&mut self, main: Tree, by_score: Tree, ranks: Range<usize>) -> Result<()> {
-        let (Self { storage: Storage { cache, forest, .. }, joined, hashes, .. }, mut longest) =
-            (self, 0);
-        // Each member is copied to find its other row. The room for that is taken before any change.
+    /// Each member is copied to find its other row. The room for that is taken before any change.
+    fn reserve_for_scored(&mut self, by_score: Tree, ranks: Range<usize>) -> Result<()> {
+        let (Self { storage: Storage { cache, forest, .. }, joined, .. }, mut longest) = (self, 0);
         forest.scan(
             cache,
             by_score,
@@ -162,7 +167,11 @@ impl Shard {
             },
         )?;
         joined.truncate(0);
-        joined.reserve(longest)?;
+        Ok(joined.reserve(longest)?)
+    }
+
+    fn remove_scored(&mut self, main: Tree, by_score: Tree, ranks: Range<usize>) -> Result<()> {
+        let Self { storage: Storage { cache, forest, .. }, joined, hashes, .. } = self;
         for _ in ranks.clone() {
             let Some(mut entry) = forest.entry_at(cache, by_score, ranks.start as u64)? else {
                 break;

@@ -5,6 +5,7 @@ use std::ops::{Bound, Range};
 use sealkv_btree_index::{Entry, Tree};
 
 use super::{Collection, Rows, join};
+use crate::journal::effect::{Effect, Op};
 use crate::shard::Shard;
 use crate::table::Storage;
 use crate::{Keyspace, Result};
@@ -85,6 +86,7 @@ impl Collection<'_> {
             }
         }
         self.note_change(old.is_none().into(), 0);
+        self.record(keyspace, Effect::row(Op::PutRow, member, &new.to_bytes()));
         Ok(())
     }
 

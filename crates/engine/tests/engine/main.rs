@@ -1,5 +1,6 @@
 //! The engine against a model, under both indexes, with tiny caches and a host that runs short.
 
+mod journal;
 mod limits;
 mod model;
 mod removal;

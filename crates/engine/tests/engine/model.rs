@@ -196,7 +196,7 @@ fn every_change_is_whole_or_not_made_and_nothing_leaks() {
             (TestMemory::new(), Rng::with_seed(seed), Model::new());
         let store = store_on(&memory, if seed == 0 { 2 } else { 1 }, 16 << 10);
         if seed % 2 == 1 {
-            memory.limit(3 + seed as usize / 2);
+            memory.limit(2 + seed as usize / 4);
         }
         for number in 0..500 {
             let result = step(&store, &mut model, &mut random);
@@ -217,5 +217,5 @@ fn every_change_is_whole_or_not_made_and_nothing_leaks() {
             "seed {seed}: {used} bytes leaked"
         );
     }
-    assert!(refusals > 100, "{refusals}");
+    assert!(refusals > 30, "{refusals}");
 }

@@ -1,9 +1,12 @@
-//! Untrusted memory that a test can limit, watch and corrupt.
+//! Untrusted memory that a test can limit, watch and corrupt, and a disk likewise.
+
+mod disk;
 
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
 use crate::memory::{CHUNK_LEN, Chunk, ChunkSource, Refused, WORD_LEN, copy_in, copy_out};
+pub use disk::{DiskState, Files, TestDisk};
 
 /// The direction of an access.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,0 +1,161 @@
+//! The host's files, as the journal sees them.
+//!
+//! The host may do anything with them. Nothing read here is believed until it is verified, and a
+//! host that lies about a sync only makes a later start fail.
+
+use std::fmt;
+
+/// The most that one read returns, or one append brings.
+pub const MAX_LEN: usize = 1 << 20;
+
+/// The host's data folder.
+pub trait Disk: Send + Sync {
+    /// Fills as much of `into`, up to [`MAX_LEN`] bytes, as the file has from `offset` on.
+    fn read(&self, file: File, offset: u64, into: &mut [u8]) -> Result<usize, ReadError>;
+
+    /// Queues a request. The host carries them out in order.
+    fn submit(&self, request: Request<'_>);
+}
+
+/// Names a file. It prints as its name in the folder.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum File {
+    /// A copy of the newest head that the keeper has confirmed.
+    Receipt,
+    /// A segment: the sequence number that it starts at, and a few bytes of its digest.
+    Segment(u64, u64),
+}
+
+/// Why a file gave no bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ReadError {
+    /// There is no such file.
+    Missing,
+    /// The host cannot read it.
+    Failed,
+}
+
+/// A change to the folder.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Request<'a> {
+    /// Starts a new segment. Appends go to it from now on.
+    Create(File),
+    /// Adds to the newest segment.
+    Append(&'a [u8]),
+    /// Makes all before it durable, then gives this worker a [`Report`] with this ticket.
+    Sync {
+        /// Greater than that of any earlier sync.
+        ticket: u64,
+        /// Who is best placed to pass the news on.
+        worker: u64,
+    },
+    /// Replaces [`File::Receipt`] at once, ahead of the queue.
+    Receipt(&'a [u8]),
+    /// Removes the segments that start before this sequence number, and all those that this enclave
+    /// has neither read nor created.
+    Prune(u64),
+}
+
+/// The host's word on its disk.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Report {
+    /// The ticket of the last sync that is done.
+    pub synced: u64,
+    /// The bytes that are free. Zero means that writes should be refused.
+    pub free: u64,
+}
+
+impl File {
+    /// The file with this name.
+    pub fn parse(name: &str) -> Option<Self> {
+        let segment = name.strip_suffix(".log").and_then(|stem| stem.split_once('-'));
+        let file = match segment {
+            Some((first, tag)) => {
+                Self::Segment(first.parse().ok()?, u64::from_str_radix(tag, 16).ok()?)
+            }
+            None => Self::Receipt,
+        };
+        (file.to_string() == name).then_some(file)
+    }
+
+    fn to_words(self) -> [u64; 2] {
+        match self {
+            Self::Receipt => [u64::MAX; 2],
+            Self::Segment(first, tag) => [first, tag],
+        }
+    }
+
+    fn from_words(first: u64, tag: u64) -> Self {
+        if first == u64::MAX { Self::Receipt } else { Self::Segment(first, tag) }
+    }
+}
+
+impl fmt::Display for File {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Receipt => out.write_str("receipt"),
+            Self::Segment(first, tag) => write!(out, "{first:020}-{tag:016x}.log"),
+        }
+    }
+}
+
+impl<'a> Request<'a> {
+    /// Passes its kind and its payload to `send`.
+    pub fn encode<T>(self, send: impl FnOnce(u64, &[u8]) -> T) -> T {
+        match self {
+            Self::Create(file) => send(1, &bytes_of(&file.to_words())),
+            Self::Append(bytes) => send(2, bytes),
+            Self::Sync { ticket, worker } => send(3, &bytes_of(&[ticket, worker])),
+            Self::Receipt(bytes) => send(4, bytes),
+            Self::Prune(before) => send(5, &before.to_le_bytes()),
+        }
+    }
+
+    /// The reverse of [`Self::encode`].
+    pub fn decode(kind: u64, payload: &'a [u8]) -> Option<Self> {
+        match kind {
+            1 => words(payload).map(|[first, tag]| Self::Create(File::from_words(first, tag))),
+            2 => Some(Self::Append(payload)),
+            3 => words(payload).map(|[ticket, worker]| Self::Sync { ticket, worker }),
+            4 => Some(Self::Receipt(payload)),
+            5 => words(payload).map(|[before]| Self::Prune(before)),
+            _ => None,
+        }
+    }
+}
+
+/// The request for a read.
+pub fn encode_read(file: File, offset: u64, len: usize) -> Vec<u8> {
+    let [first, tag] = file.to_words();
+    bytes_of(&[first, tag, offset, len as u64])
+}
+
+/// The reverse of [`encode_read`].
+pub fn decode_read(payload: &[u8]) -> Option<(File, u64, usize)> {
+    let [first, tag, offset, len] = words(payload)?;
+    Some((File::from_words(first, tag), offset, (len as usize).min(MAX_LEN)))
+}
+
+pub(crate) fn bytes_of(words: &[u64]) -> Vec<u8> {
+    words.iter().flat_map(|word| word.to_le_bytes()).collect()
+}
+
+pub(crate) fn words<const COUNT: usize>(bytes: &[u8]) -> Option<[u64; COUNT]> {
+    let (words, []) = bytes.as_chunks() else { return None };
+    Some(<[[u8; 8]; COUNT]>::try_from(words).ok()?.map(u64::from_le_bytes))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_names_that_are_made_are_parsed() {
+        for file in [File::Receipt, File::Segment(0, 0), File::Segment(1 << 60, u64::MAX)] {
+            assert_eq!(File::parse(&file.to_string()), Some(file));
+        }
+        for name in ["", "notes.txt", "1-2.log", "receipt.bak", "sealkv.mem"] {
+            assert_eq!(File::parse(name), None);
+        }
+    }
+}

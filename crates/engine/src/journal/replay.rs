@@ -1,0 +1,225 @@
+//! Applying a journal's effects to a store that has no journal yet, and whose time is zero.
+//!
+//! Before the end of the first checkpoint a value may be missing or partial, so an effect on a part
+//! that is not there does nothing. See [`super::checkpoint`].
+
+use sealkv_budget::Buffer;
+
+use super::effect::{Decoded, Effect, Op, decode_deadline};
+use crate::{
+    Collection, Database, Error, Hasher, Key, Keyspace, Kind, MAX_KEY_LEN, Result, Score, Store,
+    TABLES, Transfer, UnixMillis,
+};
+
+/// Effects that are looked up together, so that their cache misses overlap.
+const AHEAD: usize = 16;
+
+/// A replay in progress.
+pub struct Replay {
+    hasher: Hasher,
+    /// The start of an effect that the last bytes cut short.
+    partial: Buffer,
+    open: Option<Open>,
+}
+
+/// Why a replay cannot go on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum ReplayError {
+    /// The bytes are genuine, so this is a flaw in the release that wrote them or in this one.
+    #[error("the journal holds an effect that this release cannot apply")]
+    Malformed,
+    /// The store cannot take the data.
+    #[error(transparent)]
+    Store(#[from] Error),
+}
+
+/// The collection that row operations apply to.
+struct Open {
+    db: Database,
+    bytes: Vec<u8>,
+    hash: u64,
+    kind: Kind,
+    deadline: Option<UnixMillis>,
+}
+
+impl Replay {
+    /// Begins a replay into `store`.
+    pub fn new(store: &Store) -> Self {
+        Self { hasher: store.hasher(), partial: Buffer::new(&store.budget), open: None }
+    }
+
+    /// Applies the next bytes of the journal, which may be cut anywhere.
+    pub fn feed(&mut self, store: &Store, mut bytes: &[u8]) -> Result<(), ReplayError> {
+        let mut keyspace = store.keyspace();
+        keyspace.hold(store.all_shards());
+        while !self.partial.is_empty() {
+            let Decoded::Wants(len) = Effect::decode(&self.partial) else {
+                let whole = self.partial.empty();
+                let whole = std::mem::replace(&mut self.partial, whole);
+                self.apply_all(&mut keyspace, &whole)?;
+                break;
+            };
+            if bytes.is_empty() {
+                return Ok(());
+            }
+            let wanted = len - self.partial.len();
+            self.partial.reserve(wanted).map_err(Error::from)?;
+            let more = bytes.split_off(..wanted.min(bytes.len())).unwrap_or_default();
+            self.partial.extend(more).map_err(Error::from)?;
+        }
+        let rest = self.apply_all(&mut keyspace, bytes)?;
+        Ok(self.partial.extend(rest).map_err(Error::from)?)
+    }
+
+    /// Checks that the journal did not end within an effect.
+    pub fn finish(self) -> Result<(), ReplayError> {
+        self.partial.is_empty().then_some(()).ok_or(ReplayError::Malformed)
+    }
+
+    /// Returns the bytes that are not a whole effect.
+    fn apply_all<'b>(
+        &mut self,
+        keyspace: &mut Keyspace<'_>,
+        mut bytes: &'b [u8],
+    ) -> Result<&'b [u8], ReplayError> {
+        let mut batch = Vec::with_capacity(AHEAD);
+        loop {
+            batch.clear();
+            while batch.len() < AHEAD {
+                match Effect::decode(bytes) {
+                    Decoded::Whole(effect, len) => {
+                        bytes = &bytes[len..];
+                        batch.push((effect, self.key_of(effect)?));
+                    }
+                    Decoded::Wants(_) => break,
+                    Decoded::Malformed => return Err(ReplayError::Malformed),
+                }
+            }
+            let keys = batch.iter().filter_map(|(_, key)| *key);
+            keys.clone().for_each(|key| keyspace.prefetch_bucket(key));
+            keys.for_each(|key| keyspace.prefetch_record(key));
+            for run in batch.chunk_by(|(a, _), (b, _)| is_row(a) && is_row(b)) {
+                self.apply_with_retry(keyspace, run)?;
+            }
+            if batch.len() < AHEAD {
+                return Ok(bytes);
+            }
+        }
+    }
+
+    fn key_of<'b>(&mut self, effect: Effect<'b>) -> Result<Option<Key<'b>>, ReplayError> {
+        if is_row(&effect) || matches!(effect.op, Op::Mark | Op::Flush | Op::Swap) {
+            return Ok(None);
+        }
+        self.key(effect.numbers[0], effect.strings[0]).map(Some)
+    }
+
+    fn key<'b>(&mut self, db: u64, bytes: &'b [u8]) -> Result<Key<'b>, ReplayError> {
+        let db = database(db).and_then(|db| sure(bytes.len() <= MAX_KEY_LEN).map(|()| db))?;
+        Ok(Key { db, bytes, hash: self.hasher.hash(bytes) })
+    }
+
+    /// A replay frees nothing in the background, so it may have to before it can go on.
+    fn apply_with_retry(
+        &mut self,
+        keyspace: &mut Keyspace<'_>,
+        run: &[(Effect<'_>, Option<Key<'_>>)],
+    ) -> Result<(), ReplayError> {
+        loop {
+            let result = match run {
+                [(effect, key)] if !is_row(effect) => self.apply(keyspace, *effect, *key),
+                rows => self.apply_rows(keyspace, rows.iter().map(|(effect, _)| *effect)),
+            };
+            if result != Err(Error::OutOfMemory.into()) || !keyspace.reclaim_for_retry()? {
+                keyspace.end_command();
+                return result;
+            }
+        }
+    }
+
+    fn apply(
+        &mut self,
+        keyspace: &mut Keyspace<'_>,
+        Effect { op, numbers: [first, second], strings: [_, bytes] }: Effect<'_>,
+        key: Option<Key<'_>>,
+    ) -> Result<(), ReplayError> {
+        let deadline = decode_deadline(second);
+        match (op, key) {
+            (Op::String, Some(key)) => keyspace.entry(key)?.set_string(bytes, deadline)?,
+            (Op::Patch, Some(key)) => {
+                _ = keyspace.entry(key)?.write_string(second as usize, bytes)?
+            }
+            (Op::Deadline, Some(key)) => keyspace.entry(key)?.set_deadline(deadline)?,
+            (Op::Remove, Some(key)) => _ = keyspace.entry(key)?.remove()?,
+            (Op::Copy | Op::Move, Some(from)) => {
+                let to = self.key(second, bytes)?;
+                sure((from.db, from.bytes) != (to.db, to.bytes))?;
+                let how = if op == Op::Copy { Transfer::Copy } else { Transfer::Move };
+                if !keyspace.transfer(from, to, how)? {
+                    keyspace.entry(to)?.remove()?;
+                }
+            }
+            (Op::Open, Some(Key { db, bytes: key, hash })) => {
+                let kind = Kind::named(bytes).filter(|&kind| kind != Kind::String);
+                let kind = kind.ok_or(ReplayError::Malformed)?;
+                self.open = Some(Open { db, bytes: key.to_vec(), hash, kind, deadline });
+            }
+            (Op::Flush, _) => keyspace.flush(database(first)?)?,
+            (Op::Swap, _) => keyspace.swap(database(first)?, database(second)?),
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn apply_rows<'b>(
+        &self,
+        keyspace: &mut Keyspace<'_>,
+        effects: impl ExactSizeIterator<Item = Effect<'b>> + Clone,
+    ) -> Result<(), ReplayError> {
+        let Open { db, bytes, hash, kind, deadline } =
+            self.open.as_ref().ok_or(ReplayError::Malformed)?;
+        let mut rows = keyspace.collection(Key { db: *db, bytes, hash: *hash }, &[*kind])?;
+        rows.deadline = *deadline;
+        let lens = effects.clone().map(|effect| effect.strings.map(<[u8]>::len).into());
+        rows.reserve(keyspace, lens)?;
+        for effect in effects {
+            apply_row(keyspace, &mut rows, effect)?;
+        }
+        Ok(rows.save(keyspace)?)
+    }
+}
+
+fn apply_row(
+    keyspace: &mut Keyspace<'_>,
+    rows: &mut Collection<'_>,
+    Effect { op, numbers, strings: [member, value] }: Effect<'_>,
+) -> Result<(), ReplayError> {
+    let ([rank, end], len) = (numbers.map(|number| number as usize), rows.len());
+    sure((rows.kind() == Kind::List) != matches!(op, Op::PutRow | Op::DropRow))?;
+    match op {
+        Op::PutRow if rows.kind() == Kind::SortedSet => {
+            sure(value.len() == Score::LEN)?;
+            let old = rows.score(keyspace, member)?;
+            rows.set_score(keyspace, member, old, Score::of(value))?;
+        }
+        Op::PutRow => _ = rows.put(keyspace, member, value)?,
+        Op::DropRow => _ = rows.remove(keyspace, member)?,
+        Op::SetAt if rank < len => rows.replace(keyspace, rank, member)?,
+        Op::SetAt | Op::InsertAt if rank <= len => rows.insert(keyspace, rank, member)?,
+        Op::CutAt if rank < end.min(len) => rows.remove_ranks(keyspace, rank..end.min(len))?,
+        _ => {}
+    }
+    Ok(())
+}
+
+fn is_row(effect: &Effect<'_>) -> bool {
+    matches!(effect.op, Op::PutRow | Op::DropRow | Op::InsertAt | Op::SetAt | Op::CutAt)
+}
+
+fn database(number: u64) -> Result<Database, ReplayError> {
+    sure(number < TABLES as u64).map(|()| number as Database)
+}
+
+fn sure(holds: bool) -> Result<(), ReplayError> {
+    holds.then_some(()).ok_or(ReplayError::Malformed)
+}

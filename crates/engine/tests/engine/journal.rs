@@ -1,0 +1,172 @@
+//! A replay gives back the store, with checkpoints running between the writes at every pace.
+
+use std::sync::Arc;
+
+use fastrand::Rng;
+use sealkv_boundary::testing::{TestDisk, TestMemory};
+use sealkv_engine::{Kind, Replay, Store};
+use sealkv_journal::{Reader, Writer};
+use sealkv_policy::message::DataKey;
+use sealkv_policy::record::Term;
+
+use crate::model::{KEYS, Model, compare, read, step};
+use crate::{HASHED, ORDERED, hold, key, name, set, settle, store_on};
+
+fn data_key() -> DataKey {
+    DataKey { generation: 1, secret: [1; 32] }
+}
+
+fn journaled(memory: &Arc<TestMemory>, workers: usize) -> (Store, Arc<TestDisk>) {
+    let (store, disk) = (store_on(memory, workers, 256 << 10), Arc::<TestDisk>::default());
+    let term = Term { lineage: 1, epoch: 1 };
+    store.attach_journal(Writer::new(
+        disk.clone(),
+        [0; 16],
+        term,
+        data_key(),
+        None,
+        fastrand::fill,
+    ));
+    (store, disk)
+}
+
+/// A new store, with other secrets and another number of shards, from the journal so far.
+fn recover(store: &Store, disk: &Arc<TestDisk>, random: &mut Rng) -> Store {
+    let head = store.journal().unwrap().writer().head(0).unwrap();
+    while disk.state().step() {}
+    let config = sealkv_engine::Config { workers: random.usize(1..3), cache_bytes: 1 << 20 };
+    let budget = sealkv_budget::Budget::new(64 << 20);
+    let new = Store::new(|| random.u128(..).to_le_bytes(), TestMemory::new(), &budget, config);
+    hold(&new).set_ordered(1 << ORDERED).unwrap();
+    let (mut reader, mut replay) =
+        (Reader::new(disk.clone(), vec![data_key()], &head).unwrap(), Replay::new(&new));
+    while let Some(payload) = reader.next_batch().unwrap() {
+        for piece in payload.chunks(1 + (random.usize(..100_000) >> random.usize(..8))) {
+            replay.feed(&new, piece).unwrap();
+        }
+    }
+    replay.finish().unwrap();
+    new.advance(store.now());
+    new
+}
+
+fn deadlines(store: &Store) -> Vec<Option<u64>> {
+    let places = (HASHED..=ORDERED).flat_map(|db| (0..KEYS).map(move |number| (db, name(number))));
+    places.map(|(db, name)| hold(store).entry(key(store, db, &name)).unwrap().deadline()).collect()
+}
+
+#[test]
+fn a_replay_matches_the_model_at_any_point_of_a_checkpoint() {
+    let mut checkpoints = 0;
+    for seed in 0..12 {
+        let (memory, mut random) = (TestMemory::new(), Rng::with_seed(seed));
+        let ((store, disk), mut model) = (journaled(&memory, 1 + seed as usize % 2), Model::new());
+        if seed % 4 == 2 {
+            memory.limit(3);
+        }
+        let (pace, mut manifest) = (1 << (seed + 6), None);
+        for number in 0..600 {
+            _ = step(&store, &mut model, &mut random);
+            let own = name(random.usize(..KEYS));
+            match random.u8(..200) {
+                0 => {
+                    hold(&store).flush(HASHED).unwrap();
+                    model.retain(|(db, _), _| *db != HASHED);
+                }
+                1..20 => {
+                    let deadline = random.bool().then(|| random.u64(2000..3000));
+                    _ = hold(&store)
+                        .entry(key(&store, HASHED, &own))
+                        .unwrap()
+                        .set_deadline(deadline);
+                }
+                _ => {}
+            }
+            let mut finished = false;
+            manifest =
+                manifest.or_else(|| store.keyspace().begin_checkpoint().filter(|_| number > 0));
+            for _ in 0..random.usize(..4) {
+                if let Some(running) = manifest
+                    && store.keyspace().continue_checkpoint(running, pace).unwrap()
+                {
+                    (manifest, finished, checkpoints) = (None, true, checkpoints + 1);
+                }
+            }
+            if (finished && random.u8(..4) == 0) || number % 200 == 199 {
+                let recovered = recover(&store, &disk, &mut random);
+                compare(&recovered, &model).unwrap();
+                assert_eq!(deadlines(&recovered), deadlines(&store), "seed {seed}");
+            }
+        }
+    }
+    assert!(checkpoints > 50, "{checkpoints}");
+}
+
+#[test]
+fn a_list_that_changes_on_both_sides_of_the_checkpoints_place_comes_back_in_order() {
+    for seed in 0..20 {
+        let ((store, disk), mut random) = (journaled(&TestMemory::new(), 1), Rng::with_seed(seed));
+        let list = key(&store, HASHED, b"list");
+        let change = |random: &mut Rng, inserts: usize| {
+            let keyspace = &mut hold(&store);
+            let mut rows = keyspace.collection(list, &[Kind::List]).unwrap();
+            for _ in 0..inserts {
+                let rank = random.usize(..=rows.len());
+                rows.insert(keyspace, rank, &random.u64(..).to_le_bytes()).unwrap();
+            }
+            let start = random.usize(..rows.len() - 8);
+            rows.remove_ranks(keyspace, start..start + random.usize(..8)).unwrap();
+            rows.save(keyspace).unwrap();
+        };
+        change(&mut random, 1000);
+        let manifest = store.keyspace().begin_checkpoint().unwrap();
+        while !store.keyspace().continue_checkpoint(manifest, 200).unwrap() {
+            change(&mut random, seed as usize % 5);
+        }
+        let recovered = recover(&store, &disk, &mut random);
+        let copy = read(&mut hold(&recovered), key(&recovered, HASHED, b"list")).unwrap();
+        assert!(copy == read(&mut hold(&store), list).unwrap(), "seed {seed}");
+    }
+}
+
+#[test]
+fn a_key_that_expired_is_not_built_on_and_swapped_databases_are_restated() {
+    let ((store, disk), mut random) = (journaled(&TestMemory::new(), 1), Rng::with_seed(1));
+    (0..500).for_each(|number| set(&store, 5, &name(number), b"v", None));
+    let manifest = store.keyspace().begin_checkpoint().unwrap();
+    for own in [b"swept", b"found"] {
+        set(&store, HASHED, own, b"old value", Some(1500));
+    }
+    for _ in 0..8 {
+        assert!(!store.keyspace().continue_checkpoint(manifest, 1).unwrap());
+    }
+    hold(&store).swap(2, 5);
+    store.advance(2000);
+    hold(&store).entry(key(&store, HASHED, b"found")).unwrap().write_string(0, b"new").unwrap();
+    settle(&store);
+    hold(&store).entry(key(&store, HASHED, b"swept")).unwrap().write_string(0, b"new").unwrap();
+    while !store.keyspace().continue_checkpoint(manifest, 1000).unwrap() {}
+
+    let recovered = recover(&store, &disk, &mut random);
+    assert_eq!([2, 5].map(|db| hold(&recovered).count(db)), [500, 0]);
+    for own in [b"swept", b"found"] {
+        let (_, rows) = read(&mut hold(&recovered), key(&recovered, HASHED, own)).unwrap().unwrap();
+        assert_eq!(rows[0].0, b"new");
+    }
+}
+
+#[test]
+fn a_read_needs_the_last_change_to_its_own_key_or_database() {
+    let (store, _) = journaled(&TestMemory::new(), 1);
+    let needs = |bytes: &[u8]| {
+        let mut keyspace = hold(&store);
+        keyspace.entry(key(&store, HASHED, bytes)).unwrap();
+        keyspace.needs()
+    };
+    set(&store, HASHED, b"a", b"v", None);
+    set(&store, HASHED, b"b", b"v", None);
+    assert_eq!([needs(b"a"), needs(b"b"), needs(b"c")], [Some(1), Some(2), Some(0)]);
+    assert_eq!(hold(&store).needs(), None);
+    hold(&store).flush(HASHED).unwrap();
+    assert_eq!(needs(b"c"), Some(3));
+}

@@ -1,0 +1,83 @@
+//! The journal's keys, and the seal on a batch.
+
+use aes::Aes256Enc;
+use aes_gcm::aead::consts::U12;
+use aes_gcm::{AeadInOut, AesGcm, KeyInit, Nonce};
+use cmac::{Cmac, Mac};
+use sealkv_attest::sha256;
+use sealkv_policy::Digest;
+use sealkv_policy::message::DataKey;
+use sealkv_policy::record::Position;
+use zeroize::Zeroizing;
+
+use crate::{Refusal, StoreId};
+
+/// The most payload in a batch.
+pub(crate) const BATCH_LEN: usize = 256 << 10;
+/// A batch is the length of its payload, the payload, and a tag.
+pub(crate) const PREFIX_LEN: usize = 4;
+pub(crate) const TAG_LEN: usize = 16;
+
+/// Seals the batches of one segment. Nonces are sequence numbers, which never repeat within it.
+pub(crate) struct Seal(AesGcm<Aes256Enc, U12>);
+
+impl Seal {
+    /// The salt is drawn anew for each segment, so no two share a key.
+    pub fn new(key: &DataKey, store: &StoreId, salt: &[u8; 32]) -> Self {
+        Self(AesGcm::new((&*derive(key, b"sealkv segment", store, salt)).into()))
+    }
+
+    /// Turns room for the prefix, then a payload, into the batch that follows `end`, and moves
+    /// `end` past it.
+    pub fn close(&self, end: &mut Position, batch: &mut Vec<u8>) {
+        let (prefix, payload) = batch.split_at_mut(PREFIX_LEN);
+        let len = payload.len();
+        prefix.copy_from_slice(&(len as u32).to_le_bytes());
+        let tag = self.0.encrypt_inout_detached(&nonce(end), &end.hash, payload.into());
+        let tag = tag.expect("a batch is far below GCM's limit");
+        batch.extend_from_slice(&tag);
+        advance(end, len, &tag);
+    }
+
+    /// Verifies and decrypts the payload that follows `end`, and if it passes, moves `end` past it.
+    pub fn open(&self, end: &mut Position, payload: &mut [u8], tag: &[u8; TAG_LEN]) -> bool {
+        let len = payload.len();
+        let opened =
+            self.0.decrypt_inout_detached(&nonce(end), &end.hash, payload.into(), tag.into());
+        opened.map(|()| advance(end, len, tag)).is_ok()
+    }
+}
+
+pub(crate) fn find_key(keys: &[DataKey], generation: u32) -> Result<&DataKey, Refusal> {
+    keys.iter().find(|key| key.generation == generation).ok_or(Refusal::NoKey(generation))
+}
+
+/// The tag on a receipt with this hash.
+pub(crate) fn receipt_tag(key: &DataKey, store: &StoreId, hash: &Digest) -> [u8; 32] {
+    *derive(key, b"sealkv receipt", store, hash)
+}
+
+/// NIST SP 800-108 in counter mode, over CMAC.
+fn derive(key: &DataKey, label: &[u8], store: &StoreId, context: &[u8; 32]) -> Zeroizing<[u8; 32]> {
+    let mut derived = Zeroizing::new([0; 32]);
+    for (half, counter) in derived.chunks_mut(16).zip(1u32..) {
+        let mut mac = Cmac::<Aes256Enc>::new((&key.secret).into());
+        for part in [&counter.to_be_bytes(), label, &[0], store, context, &256u32.to_be_bytes()] {
+            mac.update(part);
+        }
+        half.copy_from_slice(&mac.finalize().into_bytes());
+    }
+    derived
+}
+
+fn nonce(end: &Position) -> Nonce<U12> {
+    let mut nonce = [0; 12];
+    nonce[..8].copy_from_slice(&end.sequence.to_le_bytes());
+    nonce.into()
+}
+
+/// The tag stands for the payload in the chain, which spares hashing every byte.
+fn advance(end: &mut Position, len: usize, tag: &[u8]) {
+    end.hash = sha256(&[&end.hash, &(len as u32).to_le_bytes()[..], tag].concat());
+    end.sequence += len as u64;
+}

@@ -1,0 +1,139 @@
+//! Appending to the journal.
+
+use std::sync::Arc;
+
+use sealkv_boundary::disk::{Disk, Request};
+use sealkv_policy::message::DataKey;
+use sealkv_policy::record::{Head, Position, Segment, Term};
+
+use crate::StoreId;
+use crate::seal::{BATCH_LEN, PREFIX_LEN, Seal, TAG_LEN};
+use crate::segment::{Header, file_of};
+
+/// A segment ends once it holds this much, so that no file is unwieldy.
+const SEGMENT_LEN: u64 = 256 << 20;
+
+/// Takes bytes, and hands them to the host in sealed batches. It holds one batch at most, so a
+/// transaction may be larger than the enclave.
+pub struct Writer {
+    disk: Arc<dyn Disk>,
+    store: StoreId,
+    term: Term,
+    key: DataKey,
+    random: fn(&mut [u8]),
+    /// Room for a batch's prefix, then its payload so far.
+    batch: Vec<u8>,
+    /// That of the open segment. A segment is made with its first batch, so none is empty.
+    seal: Option<Seal>,
+    /// The end of the last batch, and the first segment that is needed.
+    written: Option<(Position, Segment)>,
+}
+
+impl Writer {
+    /// Goes on from `head`, in a new segment.
+    pub fn new(
+        disk: Arc<dyn Disk>,
+        store: StoreId,
+        term: Term,
+        key: DataKey,
+        head: Option<Head>,
+        random: fn(&mut [u8]),
+    ) -> Self {
+        let mut batch = Vec::with_capacity(PREFIX_LEN + BATCH_LEN + TAG_LEN);
+        batch.resize(PREFIX_LEN, 0);
+        let written = head.map(|head| (head.end, head.manifest));
+        Self { disk, store, term, key, random, batch, seal: None, written }
+    }
+
+    /// Adds bytes.
+    #[inline]
+    pub fn append(&mut self, bytes: &[u8]) {
+        if bytes.len() <= self.room() {
+            self.batch.extend_from_slice(bytes);
+        } else {
+            self.append_across(bytes);
+        }
+    }
+
+    /// How many bytes the journal has ever taken.
+    #[inline]
+    pub fn sequence(&self) -> u64 {
+        self.written.map_or(0, |(end, _)| end.sequence) + (self.batch.len() - PREFIX_LEN) as u64
+    }
+
+    /// The generation of data key that new segments are sealed under.
+    pub fn generation(&self) -> u32 {
+        self.key.generation
+    }
+
+    /// Seals all that follows under another key.
+    pub fn rekey(&mut self, key: DataKey) {
+        self.end_segment();
+        self.key = key;
+    }
+
+    /// Starts a new segment with `bytes`, which must not be empty.
+    pub fn begin_checkpoint(&mut self, bytes: &[u8]) -> Segment {
+        self.end_segment();
+        self.append(bytes);
+        self.flush();
+        self.written.expect("a batch was just written").0.segment
+    }
+
+    /// Notes that everything has been restated since `manifest` began. Every later head says so.
+    pub fn end_checkpoint(&mut self, manifest: Segment) {
+        self.written = self.written.map(|(end, _)| (end, manifest));
+    }
+
+    /// Hands over all bytes so far, and returns the head that covers them. Call it only between
+    /// transactions.
+    pub fn head(&mut self, unix_millis: u64) -> Option<Head> {
+        self.flush();
+        self.written.map(|(end, manifest)| Head { manifest, end, unix_millis })
+    }
+
+    #[inline]
+    fn room(&self) -> usize {
+        PREFIX_LEN + BATCH_LEN - self.batch.len()
+    }
+
+    #[cold]
+    fn append_across(&mut self, mut bytes: &[u8]) {
+        while let Some(part) = bytes.split_off(..self.room()) {
+            self.batch.extend_from_slice(part);
+            self.flush();
+        }
+        self.batch.extend_from_slice(bytes);
+    }
+
+    fn end_segment(&mut self) {
+        self.flush();
+        self.seal = None;
+    }
+
+    fn flush(&mut self) {
+        if self.batch.len() == PREFIX_LEN {
+            return;
+        }
+        let (seal, (mut end, manifest)) = match self.seal.take().zip(self.written) {
+            Some(open) => open,
+            None => self.begin_segment(),
+        };
+        seal.close(&mut end, &mut self.batch);
+        self.disk.submit(Request::Append(&self.batch));
+        self.batch.truncate(PREFIX_LEN);
+        self.written = Some((end, manifest));
+        self.seal = (end.sequence - end.segment.first < SEGMENT_LEN).then_some(seal);
+    }
+
+    fn begin_segment(&self) -> (Seal, (Position, Segment)) {
+        let (mut salt, previous) = ([0; 32], self.written.map(|(end, _)| end));
+        (self.random)(&mut salt);
+        let (store, term, generation) = (self.store, self.term, self.key.generation);
+        let (header, start) = Header { store, term, generation, salt, previous }.encode();
+        self.disk.submit(Request::Create(file_of(start.segment)));
+        self.disk.submit(Request::Append(&header));
+        let manifest = self.written.map_or(start.segment, |(_, manifest)| manifest);
+        (Seal::new(&self.key, &store, &salt), (start, manifest))
+    }
+}
