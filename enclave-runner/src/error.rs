@@ -38,6 +38,12 @@ pub enum StartError {
     #[error("another server keeps its memory in {path:?}: stop it, or name another folder")]
     MemoryDirInUse { path: PathBuf },
 
+    #[error("cannot keep data in {path:?}: {cause}: name a folder that this user may write to")]
+    DataDir { path: PathBuf, cause: io::Error },
+
+    #[error("another server keeps its data in {path:?}: stop it, or name another folder")]
+    DataDirInUse { path: PathBuf },
+
     #[error("cannot {action}: {cause}: check this process's limits with `ulimit -a`")]
     System { action: &'static str, cause: io::Error },
 

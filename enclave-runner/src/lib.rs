@@ -1,4 +1,4 @@
-//! The host's side of sealkv: it loads the enclave, and gives it sockets and memory.
+//! The host's side of sealkv: it loads the enclave, and gives it sockets, files and memory.
 //!
 //! Nothing here is trusted, and nothing here sees a key, a value or a command. Each worker is one
 //! thread, which gathers what all its ready sockets have, crosses into the enclave once, and sends
@@ -7,7 +7,9 @@
 //! A [`Mode`] that cannot start is an error: no mode ever stands in for another.
 #![allow(unsafe_code)]
 
+mod bell;
 mod cpu;
+mod disk;
 mod enclave;
 mod error;
 pub mod hardware;
@@ -18,18 +20,22 @@ mod net;
 mod sim;
 
 use std::net::SocketAddr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::mpsc::{self, Receiver};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use sealkv_boundary::abi::Launch;
 use sealkv_boundary::exchange::Notice;
+use sealkv_boundary::memory::ChunkSource;
 use sealkv_server::MAX_WORKERS;
 
 pub use cpu::check_cpu;
+pub use disk::Folder;
 pub use error::{Lack, StartError};
 pub use image::{measure, signature_path};
 
+use bell::{Bell, Cause};
+use disk::Files;
 use image::Image;
 use memory::Memory;
 
@@ -42,6 +48,8 @@ pub struct Config {
     pub listen: SocketAddr,
     /// The store, its keeper, and the number of workers.
     pub launch: Launch,
+    /// The folder of the journal. It is made if it is missing.
+    pub data_dir: PathBuf,
     /// A folder whose files back untrusted memory. With none, it is anonymous memory.
     pub memory_dir: Option<PathBuf>,
     /// The most untrusted memory to supply for data, in bytes.
@@ -74,13 +82,21 @@ pub enum Mode {
 pub struct Running {
     address: SocketAddr,
     statuses: Mutex<Receiver<Status>>,
+    bells: Arc<[Bell]>,
+    files: Arc<Files>,
 }
 
 /// News from a running server.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Status {
-    /// The enclave's word on its own state.
-    Notice(Notice),
+    /// The enclave's word on its own state, and any detail.
+    Notice(Notice, String),
+    /// A line from the enclave for the log.
+    Log(String),
+    /// Trouble with the files that may pass.
+    Warning(String),
+    /// A write or a sync failed, so nothing more will be stored.
+    DiskFailed(String),
     /// The enclave aborted, or a worker cannot go on. The text is one line.
     Failed(String),
 }
@@ -88,14 +104,16 @@ pub enum Status {
 /// Starts a server, and returns once it has its evidence and accepts connections.
 pub fn start(config: Config) -> Result<Running, StartError> {
     check_cpu()?;
-    let Config { mode, listen, launch, memory_dir, memory_limit } = config;
+    let Config { mode, listen, launch, data_dir, memory_dir, memory_limit } = config;
     let workers = usize::from(launch.workers);
     if !(1..=MAX_WORKERS).contains(&workers) {
         return Err(StartError::Workers { asked: workers });
     }
 
     let (status, statuses) = mpsc::channel();
-    let (address, networks) = net::listen(listen, workers, &status)?;
+    let files = Files::claim(&data_dir, status.clone())?;
+    let (address, networks, bells) = net::listen(listen, workers, &files, &status)?;
+    files.start(Arc::clone(&bells))?;
     let memory = Memory::open(memory_dir.as_deref(), memory_limit)?;
     let loaded = match mode {
         Mode::Native => None,
@@ -107,16 +125,33 @@ pub fn start(config: Config) -> Result<Running, StartError> {
         )?),
     };
     match loaded {
-        None => native::start(launch, memory, networks, &status)?,
-        Some(loaded) => enclave::start(loaded, launch, memory, networks, status)?,
+        None => native::start(launch, memory, Arc::clone(&files), networks, &status)?,
+        Some(loaded) => {
+            enclave::start(loaded, launch, memory, Arc::clone(&files), networks, status)?
+        }
     }
-    Ok(Running { address, statuses: Mutex::new(statuses) })
+    Ok(Running { address, statuses: Mutex::new(statuses), bells, files })
+}
+
+/// Untrusted memory for trusted code that runs in this process, backed by files in `dir` if any.
+pub fn host_memory(dir: Option<&Path>) -> Result<Arc<dyn ChunkSource>, StartError> {
+    Ok(Arc::new(Memory::open(dir, None)?))
 }
 
 impl Running {
     /// The address that the server listens on.
     pub fn address(&self) -> SocketAddr {
         self.address
+    }
+
+    /// Asks the enclave to stop in good order. It answers with [`Notice::Stopped`].
+    pub fn stop(&self) {
+        self.bells[0].ring(Cause::Shutdown);
+    }
+
+    /// Syncs what is otherwise synced each second, so that the folder is a whole backup.
+    pub fn settle(&self) -> std::io::Result<()> {
+        self.files.sync_receipt()
     }
 
     /// Waits for news.

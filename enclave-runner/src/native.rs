@@ -8,6 +8,7 @@ use std::thread;
 use sealkv_boundary::abi::Launch;
 use sealkv_server::{Platform, Server, Worker};
 
+use crate::disk::Files;
 use crate::memory::Memory;
 use crate::net::Network;
 use crate::{StartError, Status, sim};
@@ -18,10 +19,12 @@ const HEAP_SIZE: usize = 512 << 20;
 pub fn start(
     launch: Launch,
     memory: Memory,
+    disk: Arc<Files>,
     networks: Vec<Network>,
     status: &Sender<Status>,
 ) -> Result<(), StartError> {
-    let platform = Platform { launch, heap_size: HEAP_SIZE, memory: Arc::new(memory), random };
+    let platform =
+        Platform { launch, heap_size: HEAP_SIZE, memory: Arc::new(memory), disk, random };
     let quote = |reportdata| {
         let report = sgx_isa::Report { reportdata, ..sim::identity([0; 32], None) };
         sim::quote(report.as_ref()).ok()

@@ -32,7 +32,18 @@ pub fn agree(command: &Command, ours: &Value, theirs: &Value) -> bool {
         ("HGETALL", Value::Array(_), Value::Array(_)) => {
             shape(ours) == shape(theirs) && groups(ours, 2) == groups(theirs, 2)
         }
+        (name, ..) if name.starts_with('Z') => with_one_zero(ours) == with_one_zero(theirs),
         _ => false,
+    }
+}
+
+/// sealkv has no score of `-0`.
+fn with_one_zero(reply: &Value) -> Value {
+    match reply {
+        Value::Array(items) => Value::Array(items.iter().map(with_one_zero).collect()),
+        Value::Bulk(text) if text == b"-0" => Value::bulk("0"),
+        Value::Double(text) if text == "-0" => Value::Double("0".into()),
+        other => other.clone(),
     }
 }
 

@@ -107,6 +107,15 @@ impl Link<'_> {
         if command.is("ZADD") && words.get(1).is_some_and(|key| key.starts_with(b"lex:")) {
             return words.iter().skip(2).step_by(2).any(|score| score != b"0");
         }
+        // In a small list, Redis keeps only the low 32 bits of this index.
+        if command.is("LSET")
+            && command.integer(2).is_some_and(|index| i32::try_from(index).is_err())
+        {
+            return true;
+        }
+        if command.is("BITFIELD") && command.has("SAT") && sets_far_below_zero(command) {
+            return true;
+        }
         let keeps_order = words
             .windows(2)
             .any(|option| option[0].eq_ignore_ascii_case(b"BY") && !option[1].contains(&b'*'));
@@ -267,6 +276,19 @@ impl Link<'_> {
         }
         ours.len() == theirs.len()
     }
+}
+
+/// Whether Redis's test of a signed field's range overflows, so that it saturates at the wrong end.
+fn sets_far_below_zero(command: &Command) -> bool {
+    command.0.windows(4).enumerate().any(|(position, words)| {
+        let width = words[1].strip_prefix(b"i").and_then(|width| str::from_utf8(width).ok());
+        let width = width.and_then(|width| width.parse::<u32>().ok());
+        let most =
+            width.filter(|width| (1..64).contains(width)).map(|width| i64::MAX >> (64 - width));
+        let field = most.zip(command.integer(position + 3));
+        words[0].eq_ignore_ascii_case(b"SET")
+            && field.is_some_and(|(most, value)| most.checked_sub(value).is_none())
+    })
 }
 
 fn brief(reply: &Value, most: usize) -> String {

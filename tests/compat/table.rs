@@ -97,10 +97,22 @@ fn the_keys_of_generated_commands_are_the_peers() {
     let mut generator = Generator::new(Words::new(0, vec!["string"], [0, 1]), rules());
     for _ in 0..5000 {
         let command = generator.next();
-        if link.can_check(&command) {
+        if link.can_check(&command) && !has_bad_count(&command) {
             link.check(&Command([Command::parse("COMMAND GETKEYS").0, command.0].concat()));
         }
     }
+}
+
+/// The peer finds keys for a count such as `1.5`, although the command itself refuses it.
+fn has_bad_count(command: &Command) -> bool {
+    let position = match () {
+        () if command.is("LMPOP ZMPOP SINTERCARD ZINTERCARD ZUNION ZINTER ZDIFF") => 1,
+        () if command.is("ZUNIONSTORE ZINTERSTORE ZDIFFSTORE") => 2,
+        () => return false,
+    };
+    let is_plain = |count: i64| command.0[position] == count.to_string().as_bytes();
+    let room = command.0.len().saturating_sub(position + 1) as i64;
+    !command.integer(position).is_some_and(|count| is_plain(count) && (1..=room).contains(&count))
 }
 
 #[test]

@@ -67,7 +67,7 @@ fn the_pinned_key_can_provision() {
     let host = owner.serve();
     let speaker = Speaker::dial(&host, &Key::from_pkcs8(key.secret_pkcs8_der()).unwrap());
     let provision = speaker.provision();
-    assert_eq!(speaker.say(&provision), Some(ToKeeper::Provisioned { started_empty: true }));
+    assert_eq!(speaker.say(&provision), Some(ToKeeper::Provisioned { term: None }));
 }
 
 #[test]

@@ -34,6 +34,16 @@ pub const EXCHANGE: u64 = USER_DEFINED + 4;
 /// of its files and its limit on data.
 pub const MAILBOX: u64 = USER_DEFINED + 5;
 
+/// Sends a file, an offset and a length, as [`crate::disk::encode_read`] lays them out, and fetches
+/// at most that many bytes, or [`MISSING`]. The journal verifies them.
+pub const READ: u64 = USER_DEFINED + 6;
+
+/// Sends a [`crate::disk::Request`], whose kind is the extra word. There is no answer to check.
+pub const SUBMIT: u64 = USER_DEFINED + 7;
+
+/// The result of a [`READ`] of a file that is not there.
+pub const MISSING: u64 = u64::MAX - 1;
+
 /// The result of a call that the host could not serve.
 pub const FAILED: u64 = u64::MAX;
 

@@ -7,12 +7,13 @@
 //! |---|---|
 //! | 1 | kind |
 //! | 3 | length of the payload, little-endian |
-//! | 4 | connection, little-endian |
+//! | 4 | connection, or else worker or notice, little-endian |
 //! | the length | payload |
 //!
 //! Events are hostile. Connection bytes are protected by TLS alone, and the enclave must survive
 //! any sequence of events, however senseless.
 
+use crate::disk::{self, Report};
 use crate::memory::CHUNK_LEN;
 
 /// The most that one turn carries in either direction.
@@ -40,6 +41,10 @@ pub enum Event<'a> {
     Stall(ConnectionId),
     /// The peer has caught up.
     Flow(ConnectionId),
+    /// News of the disk.
+    Disk(Report),
+    /// The host asks the store to stop in good order.
+    Shutdown,
 }
 
 /// From the enclave to the host.
@@ -55,8 +60,12 @@ pub enum Action<'a> {
     Resume(ConnectionId),
     /// There is more to do: begin the next turn without waiting.
     Again,
-    /// The store's state changed.
-    Notice(Notice),
+    /// This other worker has something to do: begin its next turn without waiting.
+    Wake(u32),
+    /// A line for the host's log. It never depends on a key or a value.
+    Log(&'a str),
+    /// The store's state changed. The text, which may be empty, says more in the same way.
+    Notice(Notice, &'a str),
 }
 
 /// All that the enclave tells the host about itself. No notice depends on a key or a value.
@@ -70,6 +79,18 @@ pub enum Notice {
     Tampered = 3,
     /// A shard has used all its nonces. The store has stopped for good.
     NoncesSpent = 4,
+    /// It was asked to stop, and all that it acknowledged is stored.
+    Stopped = 5,
+    /// A newer enclave has taken the store over.
+    Fenced = 6,
+    /// The files are older than the keeper's record, so the store did not start.
+    RolledBack = 7,
+    /// A file fails its integrity check, so the store did not start.
+    Damaged = 8,
+    /// The host could not read a file, so the store did not start.
+    Unreadable = 9,
+    /// The files are not for this store, its keys, this release or this much memory.
+    Unsuited = 10,
 }
 
 /// A frame is cut short or of no known kind.
@@ -85,12 +106,16 @@ mod kind {
     pub const RESET: u8 = 5;
     pub const STALL: u8 = 6;
     pub const FLOW: u8 = 7;
+    pub const DISK: u8 = 8;
+    pub const SHUTDOWN: u8 = 9;
     pub const SEND: u8 = 129;
     pub const CLOSE: u8 = 130;
     pub const PAUSE: u8 = 131;
     pub const RESUME: u8 = 132;
     pub const AGAIN: u8 = 133;
     pub const NOTICE: u8 = 134;
+    pub const WAKE: u8 = 135;
+    pub const LOG: u8 = 136;
 }
 
 /// Builds the frames of one turn. The caller checks [`Self::room`] before it adds one.
@@ -137,6 +162,10 @@ impl Frames {
             Event::Reset(id) => self.push(kind::RESET, id, &[]),
             Event::Stall(id) => self.push(kind::STALL, id, &[]),
             Event::Flow(id) => self.push(kind::FLOW, id, &[]),
+            Event::Disk(Report { synced, free }) => {
+                self.push(kind::DISK, 0, &disk::bytes_of(&[synced, free]))
+            }
+            Event::Shutdown => self.push(kind::SHUTDOWN, 0, &[]),
         }
     }
 
@@ -148,7 +177,9 @@ impl Frames {
             Action::Pause(id) => self.push(kind::PAUSE, id, &[]),
             Action::Resume(id) => self.push(kind::RESUME, id, &[]),
             Action::Again => self.push(kind::AGAIN, 0, &[]),
-            Action::Notice(notice) => self.push(kind::NOTICE, 0, &[notice as u8]),
+            Action::Wake(worker) => self.push(kind::WAKE, worker, &[]),
+            Action::Log(text) => self.push(kind::LOG, 0, text.as_bytes()),
+            Action::Notice(notice, text) => self.push(kind::NOTICE, notice as u32, text.as_bytes()),
         }
     }
 
@@ -224,6 +255,11 @@ pub fn events(mut bytes: &mut [u8]) -> impl Iterator<Item = Result<Event<'_>, Ma
                 kind::RESET => Event::Reset(id),
                 kind::STALL => Event::Stall(id),
                 kind::FLOW => Event::Flow(id),
+                kind::DISK => {
+                    let [synced, free] = disk::words(payload).ok_or(Malformed)?;
+                    Event::Disk(Report { synced, free })
+                }
+                kind::SHUTDOWN => Event::Shutdown,
                 _ => return Err(Malformed),
             };
             bytes = rest;
@@ -238,14 +274,17 @@ pub fn actions(mut bytes: &[u8]) -> impl Iterator<Item = Result<Action<'_>, Malf
         let frames = std::mem::take(&mut bytes);
         (!frames.is_empty()).then(|| {
             let (kind, id, end) = header(frames)?;
+            let text = |payload| str::from_utf8(payload).map_err(|_| Malformed);
             let action = match (kind, &frames[HEADER_LEN..end]) {
                 (kind::SEND, payload) => Action::Send(id, payload),
                 (kind::CLOSE, _) => Action::Close(id),
                 (kind::PAUSE, _) => Action::Pause(id),
                 (kind::RESUME, _) => Action::Resume(id),
                 (kind::AGAIN, _) => Action::Again,
-                (kind::NOTICE, &[code]) => {
-                    Action::Notice(Notice::from_code(code).ok_or(Malformed)?)
+                (kind::WAKE, _) => Action::Wake(id),
+                (kind::LOG, payload) => Action::Log(text(payload)?),
+                (kind::NOTICE, payload) => {
+                    Action::Notice(Notice::from_code(id).ok_or(Malformed)?, text(payload)?)
                 }
                 _ => return Err(Malformed),
             };
@@ -256,10 +295,11 @@ pub fn actions(mut bytes: &[u8]) -> impl Iterator<Item = Result<Action<'_>, Malf
 }
 
 impl Notice {
-    fn from_code(code: u8) -> Option<Self> {
-        [Self::Serving, Self::LeaseExpired, Self::Tampered, Self::NoncesSpent]
-            .into_iter()
-            .find(|&notice| notice as u8 == code)
+    fn from_code(code: u32) -> Option<Self> {
+        use Notice::*;
+        let refusals = [RolledBack, Damaged, Unreadable, Unsuited];
+        let others = [Serving, LeaseExpired, Tampered, NoncesSpent, Stopped, Fenced];
+        others.into_iter().chain(refusals).find(|&notice| notice as u32 == code)
     }
 }
 
@@ -282,7 +322,8 @@ mod tests {
         let sent = [
             Action::Send(7, b"abc"),
             Action::Pause(u32::MAX),
-            Action::Notice(Notice::Tampered),
+            Action::Notice(Notice::Damaged, "at byte 9"),
+            Action::Wake(3),
             Action::Again,
         ];
         let mut frames = Frames::default();

@@ -2,6 +2,7 @@
 //!
 //! - [`memory`]: the handle to untrusted memory.
 //! - [`exchange`]: the events that go in and the actions that come out, once a turn.
+//! - [`disk`]: the host's files.
 //! - [`abi`]: the usercalls that carry them, and what the enclave must check in each.
 //!
 //! This is the only trusted crate with `unsafe` code.

@@ -5,9 +5,10 @@ use std::os::fortanix_sgx::arch::{Align128, Align512, ereport};
 use std::os::fortanix_sgx::mem;
 use std::os::fortanix_sgx::usercalls::raw::do_usercall;
 use std::ptr::NonNull;
-use std::sync::{LazyLock, Mutex};
+use std::sync::{LazyLock, Mutex, PoisonError};
 
 use crate::abi::{self, Launch};
+use crate::disk::{self, Disk, File, ReadError, Request};
 use crate::exchange;
 use crate::memory::{Chunk, ChunkGate, ChunkSource, Refused, copy_in, copy_out};
 
@@ -92,11 +93,7 @@ impl Mailbox {
         extra: u64,
         most: usize,
     ) -> Result<&mut [u8], HostFailed> {
-        let words = self.chunk.words();
-        assert!(request.len() <= size_of_val(words));
-        copy_out(request, words);
-        let len =
-            usercall(number, [words.as_ptr().addr() as u64, request.len() as u64, extra]) as usize;
+        let len = post(&self.chunk, number, request, extra) as usize;
         if len > most {
             return Err(HostFailed);
         }
@@ -104,9 +101,47 @@ impl Mailbox {
             self.answer.resize(len, 0);
         }
         let answer = &mut self.answer[..len];
-        copy_in(words, answer);
+        copy_in(self.chunk.words(), answer);
         Ok(answer)
     }
+}
+
+/// The host's data folder. All threads share one mailbox for it.
+pub struct HostDisk(Mutex<Chunk>);
+
+impl HostDisk {
+    /// Asks the host for that mailbox.
+    pub fn open() -> Result<Self, Refused> {
+        request_chunk(abi::MAILBOX).map(|chunk| Self(Mutex::new(chunk)))
+    }
+}
+
+impl Disk for HostDisk {
+    fn read(&self, file: File, offset: u64, into: &mut [u8]) -> Result<usize, ReadError> {
+        let chunk = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let most = into.len().min(disk::MAX_LEN);
+        match post(&chunk, abi::READ, &disk::encode_read(file, offset, most), 0) {
+            abi::MISSING => Err(ReadError::Missing),
+            len if len > most as u64 => Err(ReadError::Failed),
+            len => {
+                copy_in(chunk.words(), &mut into[..len as usize]);
+                Ok(len as usize)
+            }
+        }
+    }
+
+    fn submit(&self, request: Request<'_>) {
+        let chunk = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        request.encode(|kind, payload| post(&chunk, abi::SUBMIT, payload, kind));
+    }
+}
+
+/// Makes a usercall through a mailbox. Its result is unchecked.
+fn post(mailbox: &Chunk, number: u64, request: &[u8], extra: u64) -> u64 {
+    let words = mailbox.words();
+    assert!(request.len() <= size_of_val(words));
+    copy_out(request, words);
+    usercall(number, [words.as_ptr().addr() as u64, request.len() as u64, extra])
 }
 
 fn usercall(number: u64, [a, b, c]: [u64; 3]) -> u64 {

@@ -4,13 +4,16 @@ use std::fs;
 use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
 
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use sealkv_boundary::abi::Launch;
 use sealkv_keeper::settings::Template;
-use sealkv_keeper::{Admits, Keeper, Store};
+use sealkv_keeper::{Admits, Keeper, Overrides, Store};
+use sealkv_policy::Durability;
 use sealkv_runner::{Config, Mode};
 
 use crate::failure::Failure;
-use crate::{flags, service};
+use crate::flags;
+use crate::service::Service;
 
 /// What native mode reports, having no image to measure.
 const NATIVE_MEASUREMENT: [u8; 32] = [0; 32];
@@ -34,9 +37,9 @@ pub struct Args {
     /// Worker threads [default: one for each core, up to 4]
     #[arg(long, value_name = "N", value_parser = flags::workers(), allow_negative_numbers = true)]
     workers: Option<u16>,
-    /// What a write survives
-    #[arg(long, default_value = "none")]
-    durability: Durability,
+    /// What a write survives [default: the policy's, which begins as durable]
+    #[arg(long, value_parser = durability())]
+    durability: Option<Durability>,
     /// Back untrusted memory with files in this folder
     #[arg(long, value_name = "DIR")]
     memory_dir: Option<PathBuf>,
@@ -53,21 +56,22 @@ enum DevMode {
     Native,
 }
 
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum Durability {
-    /// Nothing is stored
-    None,
+fn durability() -> impl TypedValueParser<Value = Durability> {
+    let names = Durability::NAMED.map(|(name, _)| name);
+    PossibleValuesParser::new(names).try_map(|chosen| {
+        let named = Durability::NAMED.into_iter().find(|(name, _)| *name == chosen);
+        named.map(|(_, durability)| durability).ok_or("it is not a durability")
+    })
 }
 
 pub fn run(args: Args) -> Result<(), Failure> {
-    service::exit_on_signals()?;
-    let Durability::None = args.durability;
+    let service = Service::start()?;
     let (mode, name, measurement) = match choose_image(args.mode, args.image)? {
         Some(image) => (Mode::Sim { image: image.clone() }, "sim", sealkv_runner::measure(&image)?),
         None => (Mode::Native, "native", NATIVE_MEASUREMENT),
     };
     let store = open_store(&args.dir)?;
-    let ca = write_public_files(&args.dir, &store)?;
+    let ca = write_ca(&args.dir, &store)?;
 
     let identity = store.identity();
     let workers = args.workers.unwrap_or_else(flags::default_workers);
@@ -75,13 +79,15 @@ pub fn run(args: Args) -> Result<(), Failure> {
         mode,
         listen: (Ipv4Addr::LOCALHOST, args.port).into(),
         launch: Launch { store: identity.store, keeper: identity.keeper, workers },
+        data_dir: args.dir.join(flags::DATA),
         memory_dir: args.memory_dir,
         memory_limit: args.memory_limit,
     })?;
     let address = server.address();
-    Keeper::new(store, sealkv_server::is_command, Some(measurement))?.spawn(address.to_string())?;
+    let overrides = Overrides { default_mrenclave: Some(measurement), durability: args.durability };
+    Keeper::new(store, sealkv_server::is_command, overrides)?.spawn(address.to_string())?;
 
-    Err(service::supervise(&server, || {
+    service.supervise(server, || {
         let _nobody_reads_it = crate::print(&format!(
             "WARNING: dev mode protects nothing. It uses no SGX hardware, and keeps its keys here.\n\
              sealkv is ready on {address}, in {name} mode. Connect with:\n  \
@@ -89,7 +95,7 @@ pub fn run(args: Args) -> Result<(), Failure> {
             flags::quoted(&ca),
             address.port(),
         ));
-    }))
+    })
 }
 
 /// The image to simulate, or none for native mode.
@@ -124,14 +130,13 @@ fn open_store(dir: &Path) -> Result<Store, Failure> {
     Ok(store)
 }
 
-/// Writes the clients' certificate and makes the host's folder. Returns the former's full path.
-fn write_public_files(dir: &Path, store: &Store) -> Result<PathBuf, Failure> {
+/// Writes the clients' certificate, and returns its full path.
+fn write_ca(dir: &Path, store: &Store) -> Result<PathBuf, Failure> {
     let (ca, pem) = (dir.join(flags::CA_CERTIFICATE), store.ca_certificate());
     let write = || {
         if !fs::read_to_string(&ca).is_ok_and(|old| old == pem) {
             fs::write(&ca, &pem)?;
         }
-        fs::create_dir_all(dir.join("data"))?;
         std::path::absolute(&ca)
     };
     write().map_err(|error| {

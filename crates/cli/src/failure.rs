@@ -7,6 +7,7 @@ use std::process::ExitCode;
 use clap::CommandFactory;
 use clap::error::ErrorKind;
 use sealkv_keeper::document::FileError;
+use sealkv_keeper::record::RecordError;
 use sealkv_keeper::{Interruption, StoreError};
 use sealkv_runner::StartError;
 
@@ -19,6 +20,11 @@ pub enum Code {
     NoncesSpent = 4,
     Aborted = 5,
     Refused = 6,
+    RolledBack = 7,
+    Damaged = 8,
+    Disk = 9,
+    Fenced = 10,
+    Unsuited = 11,
 }
 
 /// The cause, and where there is one, the fix.
@@ -77,20 +83,27 @@ impl From<FileError> for Failure {
 impl From<StoreError> for Failure {
     fn from(error: StoreError) -> Self {
         match error {
-            StoreError::Busy(_) => Self::other(error),
+            StoreError::Busy(_) | StoreError::Record(_) => Self::other(error),
             _ => Self::usage(error),
         }
     }
 }
 
+impl From<RecordError> for Failure {
+    fn from(error: RecordError) -> Self {
+        Self::other(error)
+    }
+}
+
 impl From<StartError> for Failure {
     fn from(error: StartError) -> Self {
-        use StartError::{Image, MemoryDir, Signature, Threads, Workers};
+        use StartError::{DataDir, Image, MemoryDir, Signature, Threads, Workers};
         match error {
             Workers { .. }
             | Threads { .. }
             | Image { .. }
             | Signature { .. }
+            | DataDir { .. }
             | MemoryDir { .. } => Self::usage(error),
             _ => Self::other(error),
         }

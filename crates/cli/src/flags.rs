@@ -11,6 +11,8 @@ use crate::failure::Failure;
 
 /// The owner's folder within a store's `--dir`.
 pub const OWNER: &str = "owner";
+/// The host's folder within a store's `--dir`, and beside a host's config.
+pub const DATA: &str = "data";
 /// The clients' copy of the CA's certificate within a store's `--dir`.
 pub const CA_CERTIFICATE: &str = "ca.crt";
 /// Less is surely a number that lacks its unit.

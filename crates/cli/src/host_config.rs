@@ -20,6 +20,7 @@ pub struct HostConfig {
     pub signature: Option<PathBuf>,
     pub aesm_socket: Option<PathBuf>,
     pub workers: Option<u16>,
+    pub data_dir: PathBuf,
     pub memory_dir: Option<PathBuf>,
     pub memory_limit: Option<u64>,
 }
@@ -37,20 +38,33 @@ pub enum Mode {
 impl HostConfig {
     pub fn read(file: &Path) -> Result<Self, FileError> {
         Document::read(file)?.parse(|top| {
-            let [version, store, keeper, mode, listen, image, signature, aesm, workers, dir, limit] =
-                top.fields([
-                    "version",
-                    "store",
-                    "keeper",
-                    "mode",
-                    "listen",
-                    "image",
-                    "signature",
-                    "aesm_socket",
-                    "workers",
-                    "memory_dir",
-                    "memory_limit",
-                ])?;
+            let [
+                version,
+                store,
+                keeper,
+                mode,
+                listen,
+                image,
+                signature,
+                aesm,
+                workers,
+                data,
+                dir,
+                limit,
+            ] = top.fields([
+                "version",
+                "store",
+                "keeper",
+                "mode",
+                "listen",
+                "image",
+                "signature",
+                "aesm_socket",
+                "workers",
+                "data_dir",
+                "memory_dir",
+                "memory_limit",
+            ])?;
             version.version()?;
             let modes = [("sgx", Mode::Sgx), ("sim", Mode::Sim), ("native", Mode::Native)];
             Ok(Self {
@@ -64,6 +78,7 @@ impl HostConfig {
                 signature: signature.path()?,
                 aesm_socket: aesm.path()?,
                 workers: workers.integer(1..=MAX_WORKERS as u16)?,
+                data_dir: data.path()?.unwrap_or(file.with_file_name(flags::DATA)),
                 memory_dir: dir.path()?,
                 memory_limit: limit.size(flags::MIN_MEMORY_LIMIT..=u64::MAX)?,
             })
@@ -107,6 +122,9 @@ listen = "{listen}"
 
 # By default, one worker for each core, up to 4.
 # workers = 4
+
+# The journal, which is sealed.
+# data_dir = "data"
 
 # Untrusted memory, which holds the sealed data. By default it is anonymous and has no limit.
 # memory_dir = "memory"

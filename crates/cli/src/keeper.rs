@@ -4,11 +4,12 @@ use std::path::PathBuf;
 
 use sealkv_keeper::document::Document;
 use sealkv_keeper::settings::{Context, Settings};
-use sealkv_keeper::{Keeper, Store};
+use sealkv_keeper::{Keeper, Overrides, Store};
 use sealkv_server::is_command;
 
 use crate::failure::Failure;
-use crate::{flags, service};
+use crate::flags;
+use crate::service::Service;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -34,13 +35,14 @@ pub fn run(args: Args) -> Result<(), Failure> {
     let store = Store::open(&args.dir.join(flags::OWNER))?;
     let Some(address) = args.address else {
         let file = args.check.expect("clap requires one of the two");
-        let context = Context { admits: store.admits(), is_command, default_mrenclave: None };
+        let context =
+            Context { admits: store.admits(), is_command, overrides: Overrides::default() };
         return crate::print(&Settings::parse(&Document::read(&file)?, &context)?.to_string());
     };
 
-    service::exit_on_signals()?;
+    Service::start()?;
     let (id, is_real) = (hex::encode(store.identity().store), store.admits().is_real());
-    let keeper = Keeper::new(store, is_command, None)?;
+    let keeper = Keeper::new(store, is_command, Overrides::default())?;
     if !is_real {
         tracing::warn!("this store admits simulated or debug enclaves, so it protects nothing");
     }

@@ -1,6 +1,7 @@
 //! The `sealkv` command. Each subcommand has a module, with its flags and its `run`.
 #![forbid(unsafe_code)]
 
+mod archive;
 mod attest;
 mod credentials;
 mod dev;
@@ -11,6 +12,8 @@ mod host_config;
 mod init;
 mod keeper;
 mod measure;
+mod record;
+mod rotate;
 mod serve;
 mod service;
 mod sign;
@@ -27,9 +30,12 @@ Example:
   sealkv dev
 
 Exit codes:
-  0 clean                 3 untrusted memory was tampered with   6 attestation refused
-  1 any other failure     4 the enclave's nonces are spent
-  2 bad usage or config   5 the enclave aborted";
+  0 clean                                6 attestation refused
+  1 any other failure                    7 the files were rolled back
+  2 bad usage or config                  8 a file is damaged
+  3 untrusted memory was tampered with   9 I/O error
+  4 the enclave's nonces are spent      10 fenced by a newer enclave
+  5 the enclave aborted                 11 the files do not suit this store or release";
 
 /// A Redis-protocol store for a machine that you do not trust
 #[derive(Parser)]
@@ -40,6 +46,12 @@ enum Command {
     Serve(serve::Args),
     Keeper(keeper::Args),
     Attest(attest::Args),
+    Backup(archive::backup::Args),
+    Verify(archive::verify::Args),
+    Restore(archive::restore::Args),
+    Export(archive::export::Args),
+    Rotate(rotate::Args),
+    Record(record::Args),
     Measure(measure::Args),
     Sign(sign::Args),
     Doctor(doctor::Args),
@@ -71,6 +83,12 @@ fn run(command: Command) -> Result<(), Failure> {
         Command::Serve(args) => serve::run(args),
         Command::Keeper(args) => keeper::run(args),
         Command::Attest(args) => attest::run(args),
+        Command::Backup(args) => archive::backup::run(args),
+        Command::Verify(args) => archive::verify::run(args),
+        Command::Restore(args) => archive::restore::run(args),
+        Command::Export(args) => archive::export::run(args),
+        Command::Rotate(args) => rotate::run(args),
+        Command::Record(args) => record::run(args),
         Command::Measure(args) => measure::run(args),
         Command::Sign(args) => sign::run(args),
         Command::Doctor(args) => doctor::run(args),

@@ -9,8 +9,9 @@ use sealkv_keeper::document::units;
 use sealkv_runner::Config;
 
 use crate::failure::Failure;
+use crate::flags;
 use crate::host_config::{self, HostConfig, Mode};
-use crate::{flags, service};
+use crate::service::Service;
 
 /// Run a store's enclave on the host. It stays locked until the owner's keeper has attested it
 #[derive(clap::Args)]
@@ -28,6 +29,9 @@ pub struct Args {
     /// The image
     #[arg(long, value_name = "FILE")]
     image: Option<PathBuf>,
+    /// The folder of the sealed data
+    #[arg(long, value_name = "DIR")]
+    data_dir: Option<PathBuf>,
     /// Worker threads
     #[arg(long, value_name = "N", value_parser = flags::workers())]
     workers: Option<u16>,
@@ -53,6 +57,7 @@ pub fn run(args: Args) -> Result<(), Failure> {
         },
         listen: args.listen.unwrap_or(file.listen),
         launch: Launch { store, keeper, workers },
+        data_dir: args.data_dir.unwrap_or(file.data_dir),
         memory_dir: file.memory_dir,
         memory_limit: file.memory_limit,
     };
@@ -60,14 +65,14 @@ pub fn run(args: Args) -> Result<(), Failure> {
         return crate::print(&describe(&config));
     }
 
-    service::exit_on_signals()?;
+    let service = Service::start()?;
     let server = sealkv_runner::start(config)?;
     if mode != Mode::Sgx {
         tracing::warn!("this mode uses no SGX hardware, so it protects nothing");
     }
     let (store, address) = (hex::encode(store), server.address());
     tracing::info!("store {store} is locked until its keeper connects; listening on {address}");
-    Err(service::supervise(&server, || {}))
+    service.supervise(server, || {})
 }
 
 fn describe(config: &Config) -> String {
@@ -80,11 +85,12 @@ fn describe(config: &Config) -> String {
         }
     };
     format!(
-        "store: {}\nkeeper: {}\nmode: {mode}\nlisten: {}\nworkers: {}\nmemory: {}, with {}",
+        "store: {}\nkeeper: {}\nmode: {mode}\nlisten: {}\nworkers: {}\ndata: {}\nmemory: {}, with {}",
         hex::encode(config.launch.store),
         hex::encode(config.launch.keeper),
         config.listen,
         config.launch.workers,
+        path(&config.data_dir),
         config.memory_dir.as_ref().map_or("anonymous".into(), path),
         config
             .memory_limit

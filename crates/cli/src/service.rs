@@ -1,5 +1,6 @@
 //! What the long-running subcommands share: signals, and following a server to its end.
 
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 use std::{process, thread};
 
@@ -12,45 +13,105 @@ use crate::failure::{Code, Failure};
 
 /// Between a fatal notice and the exit, so that clients are told why.
 const LAST_WORDS: Duration = Duration::from_secs(1);
+/// Between a clean stop and the exit, so that the last replies go out.
+const LAST_REPLIES: Duration = Duration::from_millis(100);
+/// How long a stop waits for the disk and the keeper.
+const STOP_PATIENCE: Duration = Duration::from_secs(10);
 
-/// Makes SIGINT and SIGTERM end the process with code 0. Nothing is stored, so nothing needs saving.
-pub fn exit_on_signals() -> Result<(), Failure> {
-    let mut signals = Signals::new([SIGINT, SIGTERM])
-        .map_err(|error| Failure::other(format!("cannot handle signals: {error}")))?;
-    thread::spawn(move || {
-        if signals.forever().next().is_some() {
-            tracing::info!("stopping");
-            process::exit(0);
-        }
-    });
-    Ok(())
+/// Handles SIGINT and SIGTERM.
+#[derive(Default)]
+pub struct Service {
+    server: OnceLock<Arc<Running>>,
 }
 
-/// Logs a server's news until it fails. `on_ready` runs when it first serves.
-pub fn supervise(server: &Running, on_ready: impl FnOnce()) -> Failure {
-    let mut on_ready = Some(on_ready);
-    let failure = loop {
-        match server.next_status() {
-            Status::Notice(Notice::Serving) => {
-                tracing::info!("serving: the keeper has granted a lease");
-                if let Some(on_ready) = on_ready.take() {
-                    on_ready();
+impl Service {
+    /// From now on a signal stops the server in good order, or with none, exits with code 0.
+    pub fn start() -> Result<Arc<Self>, Failure> {
+        let mut signals = Signals::new([SIGINT, SIGTERM])
+            .map_err(|error| Failure::other(format!("cannot handle signals: {error}")))?;
+        let service = Arc::new(Self::default());
+        let own = Arc::clone(&service);
+        thread::spawn(move || {
+            signals.forever().next();
+            tracing::info!("stopping");
+            let Some(server) = own.server.get() else { process::exit(0) };
+            server.stop();
+            thread::spawn(|| {
+                thread::sleep(STOP_PATIENCE);
+                give_up("the disk or the keeper has not confirmed the last writes")
+            });
+            signals.forever().next();
+            give_up("there was a second signal")
+        });
+        Ok(service)
+    }
+
+    /// Logs a server's news until it ends. `on_ready` runs when it first serves.
+    pub fn supervise(&self, server: Running, on_ready: impl FnOnce()) -> Result<(), Failure> {
+        let server = self.server.get_or_init(|| Arc::new(server));
+        let mut on_ready = Some(on_ready);
+        let failure = loop {
+            match server.next_status() {
+                Status::Notice(Notice::Serving, _) => {
+                    tracing::info!("serving: the keeper has granted a lease");
+                    if let Some(on_ready) = on_ready.take() {
+                        on_ready();
+                    }
                 }
+                Status::Notice(Notice::LeaseExpired, _) => {
+                    tracing::warn!("locked: the lease ran out, and the data waits for the keeper");
+                }
+                Status::Notice(Notice::Stopped, _) => {
+                    if let Err(error) = server.settle() {
+                        tracing::warn!("cannot write the receipt, so a backup may lag: {error}");
+                    }
+                    thread::sleep(LAST_REPLIES);
+                    tracing::info!("stopped in good order");
+                    return Ok(());
+                }
+                Status::Notice(notice, detail) => break fatal(notice, &detail),
+                Status::Log(line) => tracing::info!("{line}"),
+                Status::Warning(line) => tracing::warn!("{line}"),
+                Status::DiskFailed(cause) => {
+                    let fix = "no unstored write was acknowledged as stored; repair the disk and start again";
+                    return Err(Failure::new(Code::Disk, format!("I/O error in {cause}; {fix}")));
+                }
+                Status::Failed(cause) => return Err(Failure::new(Code::Aborted, cause)),
             }
-            Status::Notice(Notice::LeaseExpired) => {
-                tracing::warn!("locked: the lease ran out, and the data waits for the keeper");
-            }
-            Status::Notice(Notice::Tampered) => {
-                let cause = "untrusted memory was tampered with, so the store has stopped";
-                break Failure::new(Code::Tampered, cause);
-            }
-            Status::Notice(Notice::NoncesSpent) => {
-                let cause = "the enclave has used all its nonces: restart it, to draw new keys";
-                break Failure::new(Code::NoncesSpent, cause);
-            }
-            Status::Failed(cause) => return Failure::new(Code::Aborted, cause),
+        };
+        thread::sleep(LAST_WORDS);
+        Err(failure)
+    }
+}
+
+fn give_up(cause: &str) -> ! {
+    Failure::other(format!("stopped at once, since {cause}; the next start recovers")).report();
+    process::exit(Code::Other as i32)
+}
+
+/// For a notice after which the store never serves again.
+fn fatal(notice: Notice, detail: &str) -> Failure {
+    const GO_BACK: &str = "no file was changed: put the right files back, or have the owner go \
+                           back to a backup with `sealkv restore`";
+    let (code, message) = match notice {
+        Notice::Tampered => {
+            (Code::Tampered, "untrusted memory was tampered with, so the store has stopped".into())
         }
+        Notice::NoncesSpent => (
+            Code::NoncesSpent,
+            "the enclave has used all its nonces: restart it, to draw new keys".into(),
+        ),
+        Notice::Fenced => (
+            Code::Fenced,
+            "fenced: a newer enclave or a restore has taken this store over; run one server only"
+                .into(),
+        ),
+        Notice::RolledBack => (Code::RolledBack, format!("rollback refused: {detail}; {GO_BACK}")),
+        Notice::Damaged => (Code::Damaged, format!("{detail}; {GO_BACK}")),
+        Notice::Unreadable => {
+            (Code::Disk, format!("I/O error: {detail}; check the disk and the permissions"))
+        }
+        _ => (Code::Unsuited, format!("{detail}; no file was changed")),
     };
-    thread::sleep(LAST_WORDS);
-    failure
+    Failure::new(code, message)
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::{panic, process, thread};
 
 use sealkv_boundary::meter::MeteredAllocator;
-use sealkv_boundary::sgx::{self, HostMemory, Mailbox};
+use sealkv_boundary::sgx::{self, HostDisk, HostMemory, Mailbox};
 use sealkv_server::{Platform, Server, Worker};
 
 #[global_allocator]
@@ -22,8 +22,8 @@ pub fn run() -> Result<Infallible, Box<dyn Error>> {
 
     let mut mailbox = Mailbox::open()?;
     let launch = mailbox.launch()?;
-    let platform =
-        Platform { launch, heap_size: sgx::heap_size(), memory: Arc::new(HostMemory), random };
+    let (memory, disk) = (Arc::new(HostMemory), Arc::new(HostDisk::open()?));
+    let platform = Platform { launch, heap_size: sgx::heap_size(), memory, disk, random };
     let server = Server::new(platform, |report_data| mailbox.quote(report_data).ok())
         .map_err(|error| error.to_string())?;
 

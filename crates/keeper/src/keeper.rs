@@ -7,10 +7,12 @@ use std::{io, thread};
 
 use rustls::sign::CertifiedKey;
 use sealkv_attest::verify::{Presented, Refusal, Verifier};
-use sealkv_policy::Digest;
 use sealkv_policy::message::BadMessage;
+use sealkv_policy::{Digest, Durability};
 
 use crate::certificates::CertificateError;
+use crate::document::FileError;
+use crate::record::{RecordBook, RecordError};
 use crate::session::Session;
 use crate::settings::Context;
 use crate::watch::Watch;
@@ -23,6 +25,7 @@ const FIRST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 /// Each try may have cost the collateral service four requests.
 const LONGEST_PAUSE_AFTER_REFUSAL: Duration = Duration::from_secs(10);
+const STANDBY_PAUSE: Duration = Duration::from_millis(500);
 /// A cause that persists is logged again this often.
 const REMINDER: Duration = Duration::from_mins(1);
 
@@ -30,8 +33,18 @@ const REMINDER: Duration = Duration::from_mins(1);
 pub struct Keeper {
     pub(crate) store: Store,
     pub(crate) watch: Watch,
+    pub(crate) book: RecordBook,
     credential: Arc<CertifiedKey>,
     _lock: File,
+}
+
+/// What `sealkv dev` decides in place of the policy.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Overrides {
+    /// The measurement to allow if the policy lists none.
+    pub default_mrenclave: Option<Digest>,
+    /// The durability, whatever the policy says.
+    pub durability: Option<Durability>,
 }
 
 /// Why the keeper is not attending an enclave just now.
@@ -52,23 +65,37 @@ pub enum Interruption {
     /// The enclave cannot be given a certificate.
     #[error(transparent)]
     Certificate(#[from] CertificateError),
+    /// The record is out of reach, or names another enclave.
+    #[error(transparent)]
+    Record(#[from] RecordError),
+    /// The data keys cannot be read.
+    #[error(transparent)]
+    Keys(#[from] FileError),
+    /// The enclave found that the host's files are not what the record says.
+    #[error("the enclave refused the host's files: {}", .0.escape_debug())]
+    Files(String),
 }
 
 impl Keeper {
     /// Reads the store's policy, and takes its folder for this keeper alone.
     ///
-    /// See [`Context`] for `is_command` and `default_mrenclave`.
+    /// See [`Context`] for `is_command`.
     pub fn new(
         store: Store,
         is_command: fn(&str) -> bool,
-        default_mrenclave: Option<Digest>,
+        overrides: Overrides,
     ) -> Result<Self, StoreError> {
-        let context = Context { admits: store.admits(), is_command, default_mrenclave };
+        let context = Context { admits: store.admits(), is_command, overrides };
         let watch = Watch::new(store.policy_file(), context)?;
         if watch.settings.policy.users.is_empty() {
             tracing::warn!("the policy has no users, so nobody can log in");
         }
-        Ok(Self { _lock: store.lock()?, credential: store.keeper_credential()?, watch, store })
+        let (_lock, mut book) = (store.lock()?, RecordBook::open(&store)?);
+        // One that is only out of reach may come back.
+        if let Err(missing @ RecordError::Missing(_)) = book.read() {
+            return Err(missing.into());
+        }
+        Ok(Self { _lock, credential: store.keeper_credential()?, book, watch, store })
     }
 
     /// Attends the enclave at `HOST:PORT` for ever. Each interruption is logged unless it repeats
@@ -96,6 +123,7 @@ impl Keeper {
             }
             pause = pause.min(match interruption {
                 Interruption::Refused(_) => LONGEST_PAUSE_AFTER_REFUSAL,
+                Interruption::Record(RecordError::Standby) => STANDBY_PAUSE,
                 _ => LONGEST_PAUSE,
             });
             self.rest(pause);
@@ -126,11 +154,13 @@ impl Keeper {
     }
 
     fn provision(&mut self, address: &str) -> Result<Session, Interruption> {
+        self.book.lead()?;
         let presented = Presented::dial(address, Some(self.credential.clone()))?;
         let channel = presented.verify(&self.verifier(), SystemTime::now())?;
         // The host can drag the handshake out, and the owner may have revoked it meanwhile.
         self.watch.settle();
         self.watch.settings.rules.check(channel.evidence().quote())?;
+        self.book.lead()?;
         Session::open(channel, self)
     }
 

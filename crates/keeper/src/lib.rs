@@ -6,12 +6,15 @@
 #![forbid(unsafe_code)]
 
 pub mod certificates;
+mod data_keys;
 pub mod document;
 mod keeper;
+mod line;
+pub mod record;
 mod session;
 pub mod settings;
 mod store;
 mod watch;
 
-pub use keeper::{Interruption, Keeper};
+pub use keeper::{Interruption, Keeper, Overrides};
 pub use store::{Admits, Store, StoreError, create_file};

@@ -1,27 +1,37 @@
 //! One connection to an attested enclave, as `sealkv_policy::message` specifies it.
 
-use std::io::{self, ErrorKind};
 use std::thread::{self, JoinHandle};
-use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+use std::time::{Duration, Instant, SystemTime};
 
 use sealkv_attest::verify::{Channel, Evidence, Refusal};
-use sealkv_policy::Policy;
-use sealkv_policy::message::{self, BadMessage, ToEnclave, ToKeeper};
+use sealkv_policy::message::{BadMessage, DataKey, ToEnclave, ToKeeper};
+use sealkv_policy::record::{Commit, Record, Term};
+use sealkv_policy::{Durability, Policy};
 
-use crate::keeper::{Interruption, Keeper, TICK};
+use crate::Store;
+use crate::keeper::{Interruption, Keeper};
+use crate::line::Line;
+use crate::record::{RecordBook, RecordError, unix_millis};
 use crate::settings::Settings;
 
 /// How long the enclave may take to set up its cache and answer the first message.
 const PROVISION_TIMEOUT: Duration = Duration::from_secs(30);
 /// How overdue a challenge may be before the connection counts as dead.
 const SILENCE: Duration = Duration::from_secs(5);
+const KEYS_INTERVAL: Duration = Duration::from_millis(200);
 
 pub(crate) struct Session {
     line: Line,
+    term: Term,
     /// The policy that the enclave has confirmed.
     applied: Policy,
     /// One that it has been sent and has yet to answer.
     offered: Option<Policy>,
+    /// The newest commit that awaits recording.
+    commit: Option<Commit>,
+    /// The newest data key that the enclave was sent, and when the file was last read.
+    generation: u32,
+    looked: Instant,
     renewal: Renewal,
 }
 
@@ -35,55 +45,100 @@ struct Renewal {
 }
 
 impl Session {
-    /// Hands over the keys, the policy and a certificate.
-    pub fn open(channel: Channel, keeper: &Keeper) -> Result<Self, Interruption> {
+    /// Hands over the keys, the policy and a certificate, and starts the enclave if it is new.
+    pub fn open(channel: Channel, keeper: &mut Keeper) -> Result<Self, Interruption> {
         let Settings { policy, certificate, .. } = &keeper.watch.settings;
-        let mut line = Line { channel, inbox: Vec::new(), heard: Instant::now() };
+        let mut line = Line::new(channel);
+        let data_keys = keys_in_use(&keeper.store, &keeper.book.read()?)?;
+        let generation = data_keys.last().map_or(0, |key| key.generation);
         line.send(&ToEnclave::Provision {
-            data_keys: keeper.store.data_keys.clone(),
+            data_keys,
             policy: policy.clone(),
             certificate: vec![keeper.store.authority.issue(line.channel.evidence(), certificate)?],
         })?;
-        let started_empty = loop {
+        let known = loop {
             match line.receive(PROVISION_TIMEOUT)? {
-                Some(ToKeeper::Provisioned { started_empty }) => break started_empty,
+                Some(ToKeeper::Provisioned { term }) => break term,
                 Some(ToKeeper::Refused { reason }) => return Err(Interruption::Rejected(reason)),
                 Some(_) => return Err(BadMessage::Malformed.into()),
                 None => {}
             }
         };
-        let quote = line.channel.evidence().quote();
-        let (mrenclave, platform) = (hex::encode(quote.report.mrenclave), &quote.platform);
-        if started_empty {
-            tracing::warn!(%mrenclave, %platform, "provisioned a new enclave, which started empty");
-        } else {
-            tracing::info!(%mrenclave, %platform, "resumed the enclave, which kept its data");
-        }
-        let renewal = Renewal::after(certificate.lifetime);
-        Ok(Self { line, applied: policy.clone(), offered: None, renewal })
+        let term = match known {
+            Some(term) => resume(&mut line, &mut keeper.book, term, policy)?,
+            None => start(&mut line, &mut keeper.book, policy)?,
+        };
+        Ok(Self {
+            line,
+            term,
+            applied: policy.clone(),
+            offered: None,
+            commit: None,
+            generation,
+            looked: Instant::now(),
+            renewal: Renewal::after(certificate.lifetime),
+        })
     }
 
     /// Serves the enclave until something interrupts.
     pub fn attend(mut self, keeper: &mut Keeper) -> Interruption {
         loop {
             let step = (self.answer(keeper))
+                .and_then(|()| self.record(&mut keeper.book))
+                .and_then(|()| Ok(keeper.book.lead()?))
                 .and_then(|()| self.follow_policy(keeper))
+                .and_then(|()| self.follow_keys(keeper))
                 .and_then(|()| self.renew(keeper));
             if let Err(interruption) = step {
-                return interruption;
+                return fence_if_due(&mut self.line, interruption);
             }
         }
+    }
+
+    /// Records the newest commit, once all that have arrived are read.
+    fn record(&mut self, book: &mut RecordBook) -> Result<(), Interruption> {
+        let Some(commit) = self.commit.take_if(|_| !self.line.has_more()) else { return Ok(()) };
+        let oldest = |record: Record| record.head.map(|head| head.manifest.generation);
+        if let [Some(before), Some(after)] = book.commit(self.term, &commit)?.map(oldest)
+            && after > before
+        {
+            tracing::info!("all data is now under key generation {after}");
+        }
+        if commit.last {
+            tracing::info!("the enclave stopped in good order");
+        }
+        self.line.send(&ToEnclave::Committed(commit))
+    }
+
+    /// Passes on a generation that `sealkv rotate` has added.
+    fn follow_keys(&mut self, keeper: &Keeper) -> Result<(), Interruption> {
+        if self.looked.elapsed() < KEYS_INTERVAL {
+            return Ok(());
+        }
+        self.looked = Instant::now();
+        // A file that cannot be read is reported when a connection needs it.
+        let mut keys = keeper.store.data_keys().unwrap_or_default();
+        keys.retain(|key| key.generation > self.generation);
+        if let Some(newest) = keys.last() {
+            self.generation = newest.generation;
+            self.line.send(&ToEnclave::DataKeys(keys))?;
+            tracing::info!("gave the enclave key generation {}", self.generation);
+        }
+        Ok(())
     }
 
     fn answer(&mut self, keeper: &mut Keeper) -> Result<(), Interruption> {
         let heartbeat = Duration::from_millis(self.applied.lease.heartbeat_millis);
         match self.line.receive(heartbeat + SILENCE)? {
-            None => {}
+            None | Some(ToKeeper::Progress(_)) => {}
             Some(ToKeeper::Challenge(nonce)) => {
-                let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
-                self.line
-                    .send(&ToEnclave::Heartbeat { nonce, unix_millis: now.as_millis() as u64 })?;
+                // The time first: it must be no later than the start of any newer term.
+                let unix_millis = unix_millis();
+                keeper.book.check(self.term)?;
+                self.line.send(&ToEnclave::Heartbeat { nonce, unix_millis })?;
             }
+            Some(ToKeeper::Commit(commit)) => self.commit = Some(commit),
+            Some(ToKeeper::Failed { reason }) => return Err(Interruption::Files(reason)),
             Some(ToKeeper::PolicyApplied) => {
                 self.applied = self.offered.take().ok_or(BadMessage::Malformed)?;
                 tracing::info!("the enclave applied the new policy");
@@ -117,6 +172,11 @@ impl Session {
         }
         let policy = &keeper.watch.settings.policy;
         if self.offered.is_none() && *policy != self.applied {
+            let stores = |policy: &Policy| policy.durability != Durability::None;
+            if stores(policy) != stores(&self.applied) {
+                tracing::warn!("a change to or from durability none waits for the next start");
+            }
+            keeper.book.raise_cap(self.term, policy.lease.clock_cap_millis)?;
             self.line.send(&ToEnclave::Policy(policy.clone()))?;
             self.offered = Some(policy.clone());
         }
@@ -152,43 +212,65 @@ impl Session {
     }
 }
 
+/// The generations that the recorded data needs, and all later ones.
+fn keys_in_use(store: &Store, record: &Record) -> Result<Vec<DataKey>, Interruption> {
+    let mut keys = store.data_keys()?;
+    keys.retain(|key| record.head.is_none_or(|head| key.generation >= head.manifest.generation));
+    Ok(keys)
+}
+
+/// Gives a new enclave the next term.
+fn start(line: &mut Line, book: &mut RecordBook, policy: &Policy) -> Result<Term, Interruption> {
+    let [before, record] = book.begin_term(policy.lease.clock_cap_millis)?;
+    let recovers = record.head.filter(|_| policy.durability != Durability::None);
+    // A key that the last enclave reported expired must have expired by the time this one serves.
+    let must_wait = recovers.is_some() && !before.stopped;
+    let not_before_millis = if must_wait { unix_millis() + before.clock_cap_millis } else { 0 };
+    line.send(&ToEnclave::Start { record, not_before_millis })?;
+
+    let (quote, epoch) = (line.channel.evidence().quote(), record.term.epoch);
+    let (mrenclave, platform) = (hex::encode(quote.report.mrenclave), &quote.platform);
+    match recovers.map(|head| head.bytes()) {
+        Some(bytes) => {
+            tracing::info!(%mrenclave, %platform, epoch, bytes, "provisioned a new enclave, to recover")
+        }
+        None => {
+            tracing::warn!(%mrenclave, %platform, epoch, "provisioned a new enclave, which started empty")
+        }
+    }
+    if recovers.is_none() && record.head.is_some() {
+        tracing::warn!("durability is none: the stored data is left unread until it is not");
+    }
+    Ok(record.term)
+}
+
+/// Goes on with an enclave that has a term, if that is still the newest.
+fn resume(
+    line: &mut Line,
+    book: &mut RecordBook,
+    term: Term,
+    policy: &Policy,
+) -> Result<Term, Interruption> {
+    let checked = book.raise_cap(term, policy.lease.clock_cap_millis);
+    checked.map_err(|error| fence_if_due(line, error.into()))?;
+    let quote = line.channel.evidence().quote();
+    let (mrenclave, platform) = (hex::encode(quote.report.mrenclave), &quote.platform);
+    tracing::info!(%mrenclave, %platform, epoch = term.epoch, "resumed the enclave, which kept its data");
+    Ok(term)
+}
+
+/// Tells a fenced enclave so. If the host keeps that from it, its lease runs out.
+fn fence_if_due(line: &mut Line, interruption: Interruption) -> Interruption {
+    if matches!(interruption, Interruption::Record(RecordError::Fenced { .. })) {
+        let _may_be_gone = line.send(&ToEnclave::Fenced);
+    }
+    interruption
+}
+
 impl Renewal {
     /// For a certificate issued just now.
     fn after(lifetime: Duration) -> Self {
         let now = SystemTime::now();
         Self { due: now + lifetime / 2, expires: now + lifetime, verifying: None }
-    }
-}
-
-/// Messages over the channel.
-struct Line {
-    channel: Channel,
-    inbox: Vec<u8>,
-    heard: Instant,
-}
-
-impl Line {
-    fn send(&mut self, message: &ToEnclave) -> Result<(), Interruption> {
-        Ok(self.channel.send(&message::encode(message)?)?)
-    }
-
-    /// The next message, if one comes within a tick. Silence for longer than `patience` is an error.
-    fn receive(&mut self, patience: Duration) -> Result<Option<ToKeeper>, Interruption> {
-        let mut next = message::decode(&self.inbox)?;
-        if next.is_none() {
-            self.channel.receive(&mut self.inbox, TICK)?;
-            next = message::decode(&self.inbox)?;
-        }
-        match next {
-            Some((message, len)) => {
-                self.inbox.drain(..len);
-                self.heard = Instant::now();
-                Ok(Some(message))
-            }
-            None if self.heard.elapsed() > patience => {
-                Err(io::Error::new(ErrorKind::TimedOut, "it has gone silent").into())
-            }
-            None => Ok(None),
-        }
     }
 }

@@ -6,6 +6,7 @@
 //! | `ca.crt`, `ca.key` | the store's certificate authority |
 //! | `keeper.key` | the key that enclaves pin |
 //! | `data-keys.toml` | each generation of the key for stored data |
+//! | `record.redb` | the keeper's record; or `record.toml`, which says where in etcd it is |
 //! | `policy.toml` | the policy, which is the only file to edit |
 
 use std::fmt::Display;
@@ -24,13 +25,13 @@ use zeroize::Zeroizing;
 
 use crate::certificates::{Authority, certificate_pem, client_certificate, key_pem};
 use crate::document::{Document, Field, FileError};
-use crate::settings;
+use crate::record::{RecordBook, RecordError};
+use crate::{data_keys, settings};
 
 const STORE: &str = "store.toml";
 const CA_CERTIFICATE: &str = "ca.crt";
 const CA_KEY: &str = "ca.key";
 const KEEPER_KEY: &str = "keeper.key";
-const DATA_KEYS: &str = "data-keys.toml";
 
 /// The evidence that a store accepts beyond a production enclave's. It is fixed at creation.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -56,7 +57,6 @@ pub struct Store {
     ca_certificate: Vec<u8>,
     pub(crate) authority: Authority,
     keeper_key: Key,
-    pub(crate) data_keys: Vec<DataKey>,
 }
 
 /// Why the owner's folder cannot be made or used.
@@ -69,11 +69,14 @@ pub enum StoreError {
     #[error("{} holds no store; make one with `sealkv init`", .0.display())]
     Missing(PathBuf),
     /// Another keeper runs from this folder.
-    #[error("another keeper is using {}; stop it, or choose another --dir", .0.display())]
+    #[error("another keeper is using {}; stop it first, or choose another --dir", .0.display())]
     Busy(PathBuf),
     /// A file has an error.
     #[error(transparent)]
     File(#[from] FileError),
+    /// The record cannot be used.
+    #[error(transparent)]
+    Record(#[from] RecordError),
     /// A file cannot be read, written or understood.
     #[error("{}: {}", .0.display(), .1)]
     Unusable(PathBuf, String),
@@ -97,7 +100,8 @@ impl Store {
         let (id, admits) = Document::read(&folder.join(STORE))?.parse(read_identity)?;
         let authority =
             Authority { key: read_key(&folder.join(CA_KEY))?, name: ca_name(id, admits) };
-        warn_if_exposed(&folder.join(DATA_KEYS));
+        warn_if_exposed(&folder.join(data_keys::FILE_NAME));
+        data_keys::read(folder)?;
         Ok(Self {
             folder: folder.into(),
             id,
@@ -105,7 +109,6 @@ impl Store {
             ca_certificate: read_ca_certificate(&folder.join(CA_CERTIFICATE), &authority)?,
             authority,
             keeper_key: read_key(&folder.join(KEEPER_KEY))?,
-            data_keys: Document::read(&folder.join(DATA_KEYS))?.parse(read_data_keys)?,
         })
     }
 
@@ -129,6 +132,27 @@ impl Store {
         self.folder.join(settings::FILE_NAME)
     }
 
+    /// Every generation of the key for stored data, oldest first, as they are now.
+    pub fn data_keys(&self) -> Result<Vec<DataKey>, FileError> {
+        data_keys::read(&self.folder)
+    }
+
+    /// Adds a generation, which a running keeper passes on. Returns its number.
+    pub fn rotate(&self) -> Result<u32, StoreError> {
+        // Or of two rotations at once, one could replace a key that the enclave already uses.
+        let guard = File::open(self.folder.join(STORE)).and_then(|it| it.lock().map(|()| it));
+        let _guard = guard.map_err(|error| unusable(&self.folder, error))?;
+        data_keys::add(&self.folder, &self.data_keys()?).map_err(|it| unusable(&self.folder, it))
+    }
+
+    pub(crate) fn folder(&self) -> &Path {
+        &self.folder
+    }
+
+    pub(crate) fn sync_folder(&self) -> io::Result<()> {
+        File::open(&self.folder)?.sync_all()
+    }
+
     /// The certificate and the key that the keeper shows to an enclave.
     pub(crate) fn keeper_credential(&self) -> Result<Arc<CertifiedKey>, StoreError> {
         let path = self.folder.join(KEEPER_KEY);
@@ -142,7 +166,7 @@ impl Store {
 
     /// Keeps other keepers out of the folder until the file is dropped. Two would take the enclave
     /// from each other without end.
-    pub(crate) fn lock(&self) -> Result<File, StoreError> {
+    pub fn lock(&self) -> Result<File, StoreError> {
         let file = File::open(&self.folder).map_err(|error| unusable(&self.folder, error))?;
         match file.try_lock() {
             Ok(()) => Ok(file),
@@ -167,9 +191,8 @@ fn write_new(
     admits: Admits,
     policy: &str,
 ) -> Result<(), Box<dyn std::error::Error>> {
-    let (mut id, mut data_key) = ([0; 16], Zeroizing::new([0; 32]));
+    let mut id = [0; 16];
     getrandom::fill(&mut id)?;
-    getrandom::fill(&mut *data_key)?;
     let authority = Authority { key: Key::generate()?, name: ca_name(id, admits) };
     let identity = format!(
         "# Fixed when the store was made. The CA's name holds these too, so an edit is refused.\n\
@@ -178,10 +201,6 @@ fn write_new(
         admits.simulated,
         admits.debug,
     );
-    let data_keys = Zeroizing::new(format!(
-        "# Secret. The keys for stored data, oldest first.\nversion = 1\nkeys = [\"{}\"]\n",
-        *Zeroizing::new(hex::encode(&data_key[..])),
-    ));
 
     let folder = std::path::absolute(folder)?;
     let parent = folder.parent().ok_or("it has no parent folder")?;
@@ -193,7 +212,8 @@ fn write_new(
     write(CA_CERTIFICATE, &certificate_pem(&authority.root()?))?;
     write(CA_KEY, &key_pem(&authority.key))?;
     write(KEEPER_KEY, &key_pem(&Key::generate()?))?;
-    write(DATA_KEYS, &data_keys)?;
+    data_keys::add(draft.path(), &[])?;
+    RecordBook::create(draft.path())?;
     write(settings::FILE_NAME, policy)?;
     File::open(draft.path())?.sync_all()?;
     // This fails, rather than replaces, if another store has appeared meanwhile.
@@ -219,20 +239,6 @@ fn read_identity(top: Field) -> Result<([u8; 16], Admits), FileError> {
     version.version()?;
     let (simulated, debug) = (simulated.required(Field::boolean)?, debug.required(Field::boolean)?);
     Ok((id.required(Field::hex)?, Admits { simulated, debug }))
-}
-
-fn read_data_keys(top: Field) -> Result<Vec<DataKey>, FileError> {
-    let [version, keys] = top.fields(["version", "keys"])?;
-    version.version()?;
-    let secrets = Zeroizing::new(keys.list(Field::hex)?);
-    if secrets.is_empty() {
-        return Err(keys.error("there is no key; restore this file from a backup"));
-    }
-    Ok(secrets
-        .iter()
-        .zip(1..)
-        .map(|(&secret, generation)| DataKey { generation, secret })
-        .collect())
 }
 
 fn read_key(path: &Path) -> Result<Key, StoreError> {

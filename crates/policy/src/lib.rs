@@ -37,8 +37,10 @@ pub struct Policy {
     pub max_memory: MaxMemory,
     /// How long the store serves without the keeper.
     pub lease: Lease,
-    /// What a write survives.
+    /// What a write survives. A change to or from [`Durability::None`] waits for the next start.
     pub durability: Durability,
+    /// The journal is left to grow to this many bytes, even if the data is far smaller.
+    pub checkpoint_after: u64,
 }
 
 /// A name, the ways to prove it, and what it may do.
@@ -83,8 +85,29 @@ pub enum Index {
 /// What a write survives.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Durability {
+    /// As `Durable`, and each read is confirmed with the keeper too.
+    Strict,
+    /// A write is answered once it is on the disk and in the keeper's record.
+    Durable,
+    /// It is answered at once, and both follow within a second.
+    EverySecond,
     /// Nothing is stored. A restart leaves the store empty.
     None,
+}
+
+impl Durability {
+    /// Each, with its name in a policy.
+    pub const NAMED: [(&str, Self); 4] = [
+        ("strict", Self::Strict),
+        ("durable", Self::Durable),
+        ("everysec", Self::EverySecond),
+        ("none", Self::None),
+    ];
+
+    /// Its name in a policy.
+    pub fn name(self) -> &'static str {
+        Self::NAMED[self as usize].0
+    }
 }
 
 impl Policy {
@@ -102,7 +125,8 @@ impl Policy {
                 millis: 30_000,
                 requests: 10_000_000,
             },
-            durability: Durability::None,
+            durability: Durability::Durable,
+            checkpoint_after: 64 << 20,
         }
     }
 }

@@ -4,10 +4,14 @@
 //! the enclave pinned. Only once it has accepted the evidence does it send anything:
 //!
 //! 1. The keeper sends [`ToEnclave::Provision`], on every connection. The enclave answers
-//!    [`ToKeeper::Provisioned`], then [`ToKeeper::Challenge`].
-//! 2. The keeper answers each challenge at once with a [`ToEnclave::Heartbeat`]. The first one
-//!    unlocks the store. The enclave sends the next challenge when the policy says it is due.
-//! 3. The keeper may send a new policy or certificate at any time.
+//!    [`ToKeeper::Provisioned`], with its term if it has one.
+//! 2. If it has none, the keeper raises the epoch and sends [`ToEnclave::Start`]. The enclave
+//!    recovers what that record covers, and meanwhile sends [`ToKeeper::Progress`].
+//! 3. The enclave sends a [`ToKeeper::Challenge`] whenever the policy says that one is due, and a
+//!    [`ToKeeper::Commit`] for each head on its disk. The keeper answers each only after it has
+//!    found the enclave's term in its record, and otherwise says [`ToEnclave::Fenced`]. The first
+//!    heartbeat unlocks the store.
+//! 4. The keeper may send a new policy, certificate or data key at any time.
 //!
 //! A newer connection from the keeper replaces an older one. A message is its length (4 bytes,
 //! little-endian), [`VERSION`] (1 byte), then its `postcard` encoding.
@@ -17,6 +21,7 @@ use serde::{Deserialize, Serialize};
 use zeroize::{Zeroize, Zeroizing};
 
 use crate::Policy;
+use crate::record::{Commit, Record, Term};
 
 /// Keeper and enclave must agree on this.
 pub const VERSION: u8 = 1;
@@ -50,6 +55,19 @@ pub enum ToEnclave {
         /// The keeper's clock.
         unix_millis: u64,
     },
+    /// Gives a new enclave its term, and the head that it must reach.
+    Start {
+        /// The record, with its epoch just raised.
+        record: Record,
+        /// Until the keeper's clock reaches this, the last enclave may have seen a later time.
+        not_before_millis: u64,
+    },
+    /// This commit, and so every one before it, is in the record.
+    Committed(Commit),
+    /// The record names a newer term. The enclave stops for good.
+    Fenced,
+    /// Adds generations. The enclave moves all its data to the newest.
+    DataKeys(Vec<DataKey>),
 }
 
 /// From the enclave.
@@ -57,8 +75,8 @@ pub enum ToEnclave {
 pub enum ToKeeper {
     /// The enclave took the keys, the policy and the certificate.
     Provisioned {
-        /// False if this enclave was provisioned before, and so still holds its data.
-        started_empty: bool,
+        /// The term that it was given, on an earlier connection.
+        term: Option<Term>,
     },
     /// The new policy is in force.
     PolicyApplied,
@@ -69,6 +87,15 @@ pub enum ToKeeper {
     },
     /// Asks for a heartbeat.
     Challenge(Nonce),
+    /// Asks for a head to be recorded. The keeper may answer only the last of several.
+    Commit(Commit),
+    /// How many percent of the journal recovery has read.
+    Progress(u8),
+    /// The enclave refuses the host's files, and will never serve.
+    Failed {
+        /// Why, for the owner.
+        reason: String,
+    },
 }
 
 /// DER certificates, starting with the one for the enclave's TLS key.

@@ -4,6 +4,7 @@ use std::sync::atomic::Ordering;
 
 use sealkv_boundary::exchange::Action;
 use sealkv_budget::{Buffer, Charge, OverBudget};
+use sealkv_engine::Ticket;
 
 use crate::Server;
 use crate::keeper_link::{KeeperLink, Rank};
@@ -26,6 +27,8 @@ pub(crate) struct Connection {
     pub stalled: bool,
     /// It is in its worker's queue.
     pub queued: bool,
+    /// It is among those that its worker holds for a commit.
+    pub held: bool,
     /// The host was told to stop reading.
     paused: bool,
     stream: Stream,
@@ -65,6 +68,8 @@ impl Arrival {
 pub(crate) enum Next {
     Wait,
     Again,
+    /// Serve it again once this ticket is committed, or never will be.
+    Hold(Ticket),
     Close,
 }
 
@@ -84,6 +89,7 @@ impl Connection {
             ended: false,
             stalled: false,
             queued: false,
+            held: false,
             paused: false,
             charge: budget.charge(CONNECTION_COST).ok()?,
             stream: Stream::new(credentials.config.clone(), budget).ok()?,
@@ -209,7 +215,9 @@ impl Connection {
             Role::None => (Next::Close, false),
         };
         self.set_paused(backlog, wire);
-        Ok(if self.ended && !backlog && matches!(next, Next::Wait) { Next::Close } else { next })
+        let is_blocked = matches!(&self.role, Role::Client(session, _) if session.is_blocked());
+        let is_idle = matches!(next, Next::Wait) || (matches!(next, Next::Hold(_)) && is_blocked);
+        Ok(if self.ended && !backlog && is_idle { Next::Close } else { next })
     }
 
     fn take_role(&mut self, bench: &Bench, wire: &mut Wire<'_>) -> Result<(), Broken> {
@@ -253,8 +261,10 @@ fn converse(
     let mut sent = 0;
     loop {
         let progress = session.run(input, bench);
-        if progress == Progress::Delayed {
-            return Ok((Next::Wait, true));
+        match progress {
+            Progress::Delayed => return Ok((Next::Wait, true)),
+            Progress::Held(ticket) => return Ok((Next::Hold(ticket), !input.is_empty())),
+            _ => {}
         }
         while session.output.len() > 0 {
             if sent >= OUTPUT_PER_TURN {
@@ -268,7 +278,10 @@ fn converse(
             Progress::OutputFull => {}
             Progress::Yielded => return Ok((Next::Again, true)),
             Progress::Closing => return Ok((Next::Close, false)),
-            Progress::Idle | Progress::Delayed => return Ok((Next::Wait, false)),
+            Progress::Blocked(seen) => return Ok((Next::Hold(seen + 1), input.len() > SPARE_LEN)),
+            Progress::Idle | Progress::Delayed | Progress::Held(_) => {
+                return Ok((Next::Wait, false));
+            }
         }
     }
 }

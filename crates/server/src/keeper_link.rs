@@ -3,13 +3,15 @@
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use sealkv_boundary::exchange::Notice;
 use sealkv_budget::Buffer;
 use sealkv_engine::lock;
 use sealkv_policy::Digest;
 use sealkv_policy::message::{self, Nonce, ToEnclave, ToKeeper};
 
 use crate::Server;
-use crate::lease::Moment;
+use crate::lease::{Moment, Uptime};
+use crate::limits::TICK_MILLIS;
 use crate::tls::Broken;
 
 /// Tells which of the keeper's connections is the newest. Only that one is heard.
@@ -42,6 +44,11 @@ pub(crate) struct KeeperLink {
 #[derive(Clone, Copy)]
 enum State {
     AwaitingProvision,
+    AwaitingStart,
+    /// The keeper was last told of the progress at this time.
+    Recovering(Uptime),
+    /// The keeper was told why the store will not start.
+    Failed,
     AwaitingHeartbeat(Nonce, Moment),
     /// The heartbeat asked for at this moment has come.
     Leased(Moment),
@@ -54,8 +61,7 @@ impl KeeperLink {
             .then_some(Self { rank, state: State::AwaitingProvision })
     }
 
-    /// Acts on the messages in `input`, asks for a heartbeat if one is due, and calls `send` with
-    /// each message for the keeper.
+    /// Acts on the messages in `input`, and calls `send` with each message that is due.
     pub fn run(
         &mut self,
         server: &Server,
@@ -80,13 +86,33 @@ impl KeeperLink {
             input.consume(len);
             self.handle(server, message, &mut send)?;
         }
-        match (self.state, server.provisioned.settings()) {
-            (State::Leased(asked), Some(settings))
-                if server.lease.is_due(asked, settings.lease) =>
-            {
-                send(self.challenge(server))
+        self.report(server).map_or(Ok(()), &mut send)?;
+        let is_attending = matches!(self.state, State::AwaitingHeartbeat(..) | State::Leased(_));
+        let commit = is_attending.then(|| server.vault.take_unsent()).flatten();
+        commit.map(ToKeeper::Commit).map_or(Ok(()), send)
+    }
+
+    /// How recovery goes, and after that, a challenge whenever one is due.
+    fn report(&mut self, server: &Server) -> Option<ToKeeper> {
+        let now = server.lease.uptime();
+        match (self.state, server.vault.halt()) {
+            (State::Recovering(_), Some(halt)) if !halt.reason.is_empty() => {
+                self.state = State::Failed;
+                Some(ToKeeper::Failed { reason: halt.reason.clone() })
             }
-            _ => Ok(()),
+            (State::Recovering(told), _) => match server.vault.loading() {
+                None => Some(self.challenge(server)),
+                Some(_) if now - told < TICK_MILLIS => None,
+                Some(percent) => {
+                    self.state = State::Recovering(now);
+                    Some(ToKeeper::Progress(percent))
+                }
+            },
+            (State::Leased(asked), _) => {
+                let terms = server.provisioned.settings()?.lease;
+                server.lease.is_due(asked, terms).then(|| self.challenge(server))
+            }
+            _ => None,
         }
     }
 
@@ -97,15 +123,31 @@ impl KeeperLink {
         send: &mut impl FnMut(ToKeeper) -> Result<(), Broken>,
     ) -> Result<(), Broken> {
         let refused = |reason| ToKeeper::Refused { reason };
+        let recovering = State::Recovering(server.lease.uptime());
         match (self.state, message) {
             (State::AwaitingProvision, ToEnclave::Provision { data_keys, policy, certificate }) => {
-                match server.provision(data_keys, &policy, certificate) {
-                    Ok(started_empty) => send(ToKeeper::Provisioned { started_empty })
-                        .and_then(|()| send(self.challenge(server))),
-                    Err(reason) => send(refused(reason)),
+                if let Err(reason) = server.provision(data_keys, &policy, certificate) {
+                    return send(refused(reason));
                 }
+                let term = server.vault.term();
+                self.state = term.map_or(State::AwaitingStart, |_| recovering);
+                server.vault.resend();
+                send(ToKeeper::Provisioned { term })
             }
-            (State::AwaitingProvision, _) => Err(Broken),
+            (State::AwaitingStart, ToEnclave::Start { record, not_before_millis }) => {
+                self.state = recovering;
+                server.start(&record, not_before_millis).ok_or(Broken)
+            }
+            (State::AwaitingProvision | State::AwaitingStart, _) => Err(Broken),
+            (_, ToEnclave::Committed(commit)) => server.confirm(commit).ok_or(Broken),
+            (_, ToEnclave::Fenced) => {
+                server.halt(Notice::Fenced, "");
+                Ok(())
+            }
+            (_, ToEnclave::DataKeys(keys)) => {
+                server.vault.add_keys(keys);
+                Ok(())
+            }
             (_, ToEnclave::Policy(policy)) => send(
                 server.change_policy(&policy).map_or_else(refused, |()| ToKeeper::PolicyApplied),
             ),
@@ -121,11 +163,16 @@ impl KeeperLink {
                 // The time first, so that no request is served without it.
                 server.lease.set_time(unix_millis, settings.lease);
                 store.advance(server.lease.time());
-                server.lease.renew(asked, settings.lease);
+                if unix_millis >= server.vault.not_before() {
+                    server.lease.renew(asked, settings.lease);
+                }
                 self.state = State::Leased(asked);
                 Ok(())
             }
-            (_, ToEnclave::Heartbeat { .. } | ToEnclave::Provision { .. }) => Err(Broken),
+            (
+                _,
+                ToEnclave::Heartbeat { .. } | ToEnclave::Provision { .. } | ToEnclave::Start { .. },
+            ) => Err(Broken),
         }
     }
 

@@ -3,11 +3,11 @@
 //! The host's clock may jump, run back or stop. So it only ever adds a capped amount to the
 //! keeper's last time, and a lease is bounded by a count of requests as well as by that clock.
 
-use std::sync::Mutex;
 use std::sync::atomic::{
-    AtomicU64,
+    AtomicBool, AtomicU64,
     Ordering::{Acquire, Relaxed, Release},
 };
+use std::sync::{Mutex, OnceLock};
 
 use sealkv_engine::{UnixMillis, lock};
 
@@ -26,6 +26,8 @@ pub(crate) struct Lease {
     /// The lease ends when `uptime` reaches the first, or `served` the second.
     ends_at: AtomicU64,
     ends_after: AtomicU64,
+    surrendered: AtomicBool,
+    first_time: OnceLock<UnixMillis>,
     heartbeat: Mutex<Heartbeat>,
 }
 
@@ -78,6 +80,11 @@ impl Lease {
         time.saturating_add(self.uptime().saturating_sub(received).min(cap_millis)).min(LATEST_TIME)
     }
 
+    /// The time of the first heartbeat.
+    pub fn first_time(&self) -> UnixMillis {
+        self.first_time.get().copied().unwrap_or(0)
+    }
+
     pub fn moment(&self) -> Moment {
         Moment { uptime: self.uptime(), served: self.served() }
     }
@@ -90,6 +97,7 @@ impl Lease {
 
     /// Takes in the keeper's time.
     pub fn set_time(&self, time: UnixMillis, terms: sealkv_policy::Lease) {
+        self.first_time.get_or_init(|| time.min(LATEST_TIME));
         *lock(&self.heartbeat) =
             Heartbeat { time, received: self.uptime(), cap_millis: terms.clock_cap_millis };
     }
@@ -100,12 +108,17 @@ impl Lease {
         self.ends_after.store(asked.served.saturating_add(terms.requests), Release);
     }
 
+    /// Ends the lease for good.
+    pub fn surrender(&self) {
+        self.surrendered.store(true, Relaxed);
+    }
+
     /// Counts up to `wanted` requests against the lease, and says how many it allows. Read the
     /// store's time after this, or it may be older than the heartbeat that allowed them.
     #[inline]
     pub fn admit(&self, wanted: usize) -> usize {
         let (ends_after, mut allowed) = (self.ends_after.load(Acquire), 0);
-        if self.uptime() < self.ends_at.load(Acquire) {
+        if self.uptime() < self.ends_at.load(Acquire) && !self.surrendered.load(Relaxed) {
             self.served.update(Relaxed, Relaxed, |served| {
                 allowed = ends_after.saturating_sub(served).min(wanted as u64);
                 served + allowed

@@ -6,9 +6,11 @@
 #![forbid(unsafe_code)]
 
 mod acl;
+mod bells;
 mod bookmarks;
 mod commands;
 mod connection;
+mod durability;
 mod glob;
 mod keeper_link;
 mod lease;
@@ -25,6 +27,7 @@ use std::sync::{Arc, Mutex};
 
 use sealkv_attest::{EvidenceError, Identity, KeyError};
 use sealkv_boundary::abi::Launch;
+use sealkv_boundary::disk::Disk;
 use sealkv_boundary::exchange::Notice;
 use sealkv_boundary::memory::ChunkSource;
 use sealkv_boundary::pool::Pool;
@@ -34,6 +37,8 @@ pub use commands::{is_command, reference};
 pub use limits::{MAX_WORKERS, MIN_HEAP_SIZE};
 pub use worker::Worker;
 
+use bells::Bells;
+use durability::Vault;
 use keeper_link::KeeperLinks;
 use lease::Lease;
 use limits::Shares;
@@ -49,6 +54,8 @@ pub struct Platform {
     pub heap_size: usize,
     /// Untrusted memory.
     pub memory: Arc<dyn ChunkSource>,
+    /// The host's data folder.
+    pub disk: Arc<dyn Disk>,
     /// Fills a buffer with secret random bytes.
     pub random: fn(&mut [u8]),
 }
@@ -63,6 +70,8 @@ pub struct Server {
     credentials: Credentials,
     provisioned: Provisioned,
     lease: Lease,
+    vault: Vault,
+    bells: Bells,
     registry: Registry,
     bookmarks: Mutex<bookmarks::Bookmarks>,
     keeper_links: KeeperLinks,
@@ -98,7 +107,7 @@ impl Server {
         platform: Platform,
         quote: impl FnOnce([u8; 64]) -> Option<Vec<u8>>,
     ) -> Result<Arc<Self>, StartError> {
-        let Platform { launch, heap_size, memory, random } = platform;
+        let Platform { launch, heap_size, memory, disk, random } = platform;
         if !(1..=MAX_WORKERS).contains(&launch.workers.into()) {
             return Err(StartError::Workers(launch.workers));
         }
@@ -117,6 +126,8 @@ impl Server {
             credentials: Credentials::new(&key, evidence)?,
             provisioned: Provisioned::default(),
             lease: Lease::default(),
+            vault: Vault::new(disk),
+            bells: Bells::default(),
             registry: Registry::default(),
             bookmarks: Mutex::default(),
             keeper_links: KeeperLinks::default(),
@@ -132,19 +143,25 @@ impl Server {
         draw(self.random)
     }
 
+    fn fault(&self) -> Option<Fault> {
+        self.provisioned.store()?.fault()
+    }
+
     /// The store's state, if the host has not been told of it yet.
-    fn news(&self) -> Option<Notice> {
-        let notice = match self.provisioned.store()?.fault() {
-            Some(Fault::Tampered) => Notice::Tampered,
-            Some(Fault::NoncesSpent) => Notice::NoncesSpent,
-            None if self.lease.is_held() => Notice::Serving,
-            None if self.lease.has_begun() => Notice::LeaseExpired,
-            None => return None,
+    fn news(&self) -> Option<(Notice, &str)> {
+        let (notice, text) = match (self.fault(), self.vault.halt()) {
+            (Some(Fault::Tampered), _) => (Notice::Tampered, ""),
+            (Some(Fault::NoncesSpent), _) => (Notice::NoncesSpent, ""),
+            (None, Some(halt)) => (halt.notice, &*halt.reason),
+            _ if self.vault.is_stopping() => return None,
+            _ if self.lease.is_held() => (Notice::Serving, ""),
+            _ if self.lease.has_begun() => (Notice::LeaseExpired, ""),
+            _ => return None,
         };
         let code = notice as u8;
         (self.announced.load(Ordering::Relaxed) != code
             && self.announced.swap(code, Ordering::Relaxed) != code)
-            .then_some(notice)
+            .then_some((notice, text))
     }
 }
 

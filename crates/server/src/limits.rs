@@ -64,6 +64,12 @@ pub(crate) const BOOKMARK_BYTES: usize = MIB;
 /// The most steps that one command spends on a costly glob pattern.
 pub(crate) const GLOB_STEPS: usize = 1 << 22;
 
+/// In `everysec`, the most changes that are answered and not yet in the keeper's record.
+pub(crate) const UNRECORDED_CHANGES: u64 = 100_000;
+/// How often `everysec` commits, and how long a commit may take before writes wait for it.
+pub(crate) const COMMIT_MILLIS: u64 = 500;
+pub(crate) const LAG_MILLIS: u64 = 2_000;
+
 /// Two turns' frames, and the transient copies that one command makes.
 const WORKER_COST: usize = 5 * MIB;
 /// Buffers for the largest records, open blocks, and the earliest deadlines of each database.
@@ -74,7 +80,9 @@ const CHUNK_COST: usize = 640;
 const RESERVE_BYTES: usize = RESERVED_CONNECTIONS * 128 * KIB;
 /// Its messages, the policy that they decode to, and the one before.
 const KEEPER_BYTES: usize = 4 * MIB;
-const LEAST_CLIENT_BYTES: usize = 48 * MIB;
+/// A batch being written, a window being read, and each key's last ticket.
+const JOURNAL_BYTES: usize = 3 * MIB / 2;
+const LEAST_CLIENT_BYTES: usize = 46 * MIB;
 
 /// How the heap is divided.
 pub(crate) struct Shares {
@@ -100,6 +108,7 @@ impl Shares {
             + sealkv_engine::Config::shards_for(workers) * SHARD_COST
             + RESERVE_BYTES
             + 2 * KEEPER_BYTES
+            + JOURNAL_BYTES
             + BOOKMARK_BYTES;
         let clients = (heap - cache - tracking - slack)
             .checked_sub(fixed)

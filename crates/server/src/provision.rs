@@ -18,13 +18,13 @@ pub(crate) struct Provisioned {
     /// Counts changes to `settings`, so that connections need not lock them to see that none came.
     revision: AtomicU64,
     max_clients: AtomicU32,
-    data_keys: Mutex<Vec<DataKey>>,
 }
 
 /// The policy in force.
 pub(crate) struct Settings {
     pub users: Users,
     pub lease: sealkv_policy::Lease,
+    pub checkpoint_after: u64,
     max_memory: MaxMemory,
 }
 
@@ -35,7 +35,6 @@ impl Default for Provisioned {
             settings: Mutex::default(),
             revision: 0.into(),
             max_clients: MAX_CLIENTS.into(),
-            data_keys: Mutex::default(),
         }
     }
 }
@@ -62,33 +61,26 @@ impl Provisioned {
     pub fn max_memory(&self) -> MaxMemory {
         self.settings().map_or_else(MaxMemory::default, |settings| settings.max_memory)
     }
-
-    /// The newest generation of data key that the enclave holds.
-    pub fn key_generation(&self) -> u32 {
-        lock(&self.data_keys).last().map_or(0, |key| key.generation)
-    }
 }
 
 impl Server {
-    /// Takes all that is needed to serve, or nothing. Returns true the first time.
+    /// Takes all that is needed to serve, or nothing.
     pub(crate) fn provision(
         &self,
         data_keys: Vec<DataKey>,
         policy: &Policy,
         chain: CertificateChain,
-    ) -> Result<bool, String> {
+    ) -> Result<(), String> {
         let settings = self.check(policy)?;
         self.credentials.install(chain)?;
-        let mut first = false;
         let store = self.provisioned.store.get_or_init(|| {
-            first = true;
             let config =
                 Config { workers: self.workers(), cache_bytes: policy.cache_bytes as usize };
             Store::new(|| self.draw(), self.memory.clone(), &self.shares.clients, config)
         });
         self.install(store, settings, policy)?;
-        *lock(&self.provisioned.data_keys) = data_keys;
-        Ok(first)
+        self.vault.add_keys(data_keys);
+        Ok(())
     }
 
     pub(crate) fn change_policy(&self, policy: &Policy) -> Result<(), String> {
@@ -118,15 +110,13 @@ impl Server {
         Ok(Settings {
             users: Users::new(&policy.users)?,
             lease: policy.lease,
+            checkpoint_after: policy.checkpoint_after,
             max_memory: policy.max_memory,
         })
     }
 
     fn install(&self, store: &Store, settings: Settings, policy: &Policy) -> Result<(), String> {
-        let ordered = policy
-            .indexes
-            .iter()
-            .rev()
+        let ordered = (policy.indexes.iter().rev())
             .fold(0, |mask, &index| mask << 1 | u16::from(index == Index::Ordered));
         let mut keyspace = store.keyspace();
         keyspace.hold(store.all_shards());
@@ -141,6 +131,7 @@ impl Server {
             bytes.map(|bytes| MemoryLimit { bytes: bytes as usize, victims: victims(eviction) }),
         );
 
+        self.vault.set_level(policy.durability);
         *lock(&self.provisioned.settings) = Some(Arc::new(settings));
         self.provisioned.max_clients.store(policy.max_clients.min(MAX_CLIENTS), Ordering::Relaxed);
         self.provisioned.revision.fetch_add(1, Ordering::Release);

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering;
 
 use sealkv_boundary::exchange::{self, Action, ConnectionId, Event, Frames};
 use sealkv_budget::Buffer;
-use sealkv_engine::Hasher;
+use sealkv_engine::{Hasher, Ticket};
 
 use crate::Server;
 use crate::connection::{Connection, Next};
@@ -23,6 +23,8 @@ pub struct Worker {
     connections: BTreeMap<ConnectionId, Box<Connection>>,
     /// Connections with work left, each at most once.
     ready: VecDeque<ConnectionId>,
+    /// Connections that wait for a commit, each at most once.
+    held: Vec<(Ticket, ConnectionId)>,
     /// Connections in this worker's share of the places reserved for the keeper, oldest first.
     reserved: VecDeque<ConnectionId>,
     /// The keeper's connection, if it is on this worker.
@@ -85,6 +87,7 @@ impl Worker {
             frames: Frames::default(),
             connections: BTreeMap::new(),
             ready: VecDeque::new(),
+            held: Vec::new(),
             reserved: VecDeque::new(),
             keeper: None,
             clock: HostClock::default(),
@@ -111,13 +114,25 @@ impl Worker {
         self.serve_waiting(1);
         events.for_each(|event| self.handle(event));
         self.serve_waiting(waiting);
+        self.release_held();
         self.do_chores();
+        let is_busy = self.do_storage();
 
-        self.bench.tally.hand_in(&self.bench.server);
-        if let Some(notice) = self.bench.server.news() {
-            self.frames.action(Action::Notice(notice));
+        let server = &self.bench.server;
+        self.bench.tally.hand_in(server);
+        if let Some((notice, text)) = server.news() {
+            self.frames.action(Action::Notice(notice, text));
+            server.bells.ring_sleepers();
         }
-        if self.maintaining || !self.ready.is_empty() {
+        let mut again = is_busy || self.maintaining || !self.ready.is_empty();
+        for worker in server.bells.take_rung() {
+            if worker == self.number {
+                again = true;
+            } else {
+                self.frames.action(Action::Wake(worker as u32));
+            }
+        }
+        if again {
             self.frames.action(Action::Again);
         }
         self.frames.bytes()
@@ -142,6 +157,8 @@ impl Worker {
             Event::Stall(id) => self.change(id, |connection| connection.stalled = true),
             Event::Flow(id) => self.change(id, |connection| connection.stalled = false),
             Event::Reset(id) => self.close(id),
+            Event::Disk(report) => self.bench.server.vault.note_report(report),
+            Event::Shutdown => self.bench.server.stop(),
         }
     }
 
@@ -180,12 +197,15 @@ impl Worker {
         };
         if connection.is_keeper() && self.keeper != Some(id) && !matches!(next, Next::Close) {
             self.keeper = Some(id);
+            self.bench.server.vault.note_link(self.number);
             self.reserved.retain(|&reserved| reserved != id);
         }
         match next {
             Next::Wait => {}
             Next::Again if std::mem::replace(&mut connection.queued, true) => {}
             Next::Again => self.ready.push_back(id),
+            Next::Hold(_) if std::mem::replace(&mut connection.held, true) => {}
+            Next::Hold(ticket) => self.held.push((ticket, id)),
             Next::Close => self.close(id),
         }
     }
@@ -198,6 +218,41 @@ impl Worker {
             };
             self.change(id, |connection| connection.queued = false);
         }
+    }
+
+    /// Serves the connections whose commit has come. If any are left, asks to be woken for the next.
+    fn release_held(&mut self) {
+        while !self.held.is_empty() {
+            let server = &self.bench.server;
+            // Before looking, so that a commit that comes just after is not missed.
+            server.bells.sleep(self.number);
+            let has_ended = server.vault.halt().is_some() || server.fault().is_some();
+            let confirmed = if has_ended { Ticket::MAX } else { server.vault.confirmed() };
+            let due: Vec<_> =
+                self.held.extract_if(.., |(ticket, _)| *ticket <= confirmed).collect();
+            for &(_, id) in &due {
+                self.change(id, |connection| connection.held = false);
+            }
+            if due.is_empty() || has_ended {
+                break;
+            }
+        }
+    }
+
+    /// Moves recovery, checkpoints and commits along. Returns whether there is more to do at once.
+    fn do_storage(&mut self) -> bool {
+        let server = &self.bench.server;
+        let is_clerk = server.vault.clerk() == self.number;
+        let log = |line: &str| self.frames.action(Action::Log(line));
+        let was_loading = server.vault.loading().is_some();
+        let is_busy = is_clerk && server.work_in_background(log);
+        let has_unsent = server.commit();
+        match self.keeper.filter(|_| is_clerk) {
+            Some(id) if has_unsent || was_loading => self.serve(id, &mut []),
+            None if has_unsent && !is_clerk => server.bells.ring(server.vault.clerk()),
+            _ => {}
+        }
+        is_busy
     }
 
     fn do_chores(&mut self) {
@@ -231,7 +286,12 @@ impl Worker {
             self.ready.retain(|&queued| queued != id);
         }
         self.reserved.retain(|&reserved| reserved != id);
-        self.keeper.take_if(|&mut keeper| keeper == id);
+        if connection.held {
+            self.held.retain(|&(_, held)| held != id);
+        }
+        if self.keeper.take_if(|&mut keeper| keeper == id).is_some() {
+            self.bench.server.vault.note_link_lost(self.number);
+        }
         connection.end(&self.bench.server);
         true
     }

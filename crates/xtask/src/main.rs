@@ -107,6 +107,7 @@ fn test(arguments: &[OsString]) -> Result<()> {
     tools::protoc()?;
     tools::debian("redis-cli", "redis-tools")?;
     tools::debian("openssl", "openssl")?;
+    tools::debian("etcd", "etcd-server")?;
     let valkey = tools::valkey()?;
     let image = image::build(&image::Options::default())?;
     say("running the tests, with servers on the image");

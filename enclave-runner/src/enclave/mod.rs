@@ -14,6 +14,7 @@ use std::thread;
 use fortanix_sgx_abi::USERCALL_USER_DEFINED;
 use sealkv_boundary::abi::Launch;
 
+use crate::disk::Files;
 use crate::memory::Memory;
 use crate::net::Network;
 use crate::{StartError, Status, lock};
@@ -49,6 +50,7 @@ struct Enclave {
     threads: Vec<Thread>,
     launch: Launch,
     memory: Memory,
+    files: Arc<Files>,
     mailboxes: Mutex<Vec<usize>>,
     networks: Vec<Mutex<Network>>,
     last_words: Mutex<Vec<u8>>,
@@ -63,6 +65,7 @@ pub fn start(
     loaded: Loaded,
     launch: Launch,
     memory: Memory,
+    files: Arc<Files>,
     networks: Vec<Network>,
     status: Sender<Status>,
 ) -> Result<(), StartError> {
@@ -73,6 +76,7 @@ pub fn start(
         threads: loaded.tcss.into_iter().map(Thread::new).collect(),
         launch,
         memory,
+        files,
         mailboxes: Mutex::default(),
         networks: networks.into_iter().map(Mutex::new).collect(),
         last_words: Mutex::default(),

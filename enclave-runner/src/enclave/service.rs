@@ -1,6 +1,7 @@
 //! Serves sealkv's own usercalls, which [`sealkv_boundary::abi`] specifies.
 
 use sealkv_boundary::abi;
+use sealkv_boundary::disk::{self, Disk, ReadError, Request};
 use sealkv_boundary::memory::CHUNK_LEN;
 
 use super::{Enclave, stopped};
@@ -47,6 +48,20 @@ impl Enclave {
                 let mut network = lock(network);
                 let events = network.exchange(&mailbox[..len]).map_err(stopped)?;
                 return Ok(post(mailbox, events));
+            }
+            abi::READ => {
+                let Some((file, offset, len)) = disk::decode_read(&mailbox[..len]) else {
+                    return Ok(abi::FAILED);
+                };
+                return Ok(match self.files.read(file, offset, &mut mailbox[..len]) {
+                    Ok(len) => len as u64,
+                    Err(ReadError::Missing) => abi::MISSING,
+                    Err(ReadError::Failed) => abi::FAILED,
+                });
+            }
+            abi::SUBMIT => {
+                let request = Request::decode(extra, &mailbox[..len]);
+                return Ok(request.map(|it| self.files.submit(it)).map_or(abi::FAILED, |()| 0));
             }
             abi::LAUNCH if extra != abi::VERSION => {
                 return Err(StartError::Enclave(format!(

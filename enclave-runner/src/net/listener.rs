@@ -2,11 +2,13 @@
 
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::sync::mpsc::Sender;
 
-use mio::Waker;
 use mio::net::{TcpListener, TcpStream};
 use socket2::{Domain, Socket, TcpKeepalive, Type};
+
+use crate::bell::{Bell, Cause};
 
 /// The most connections accepted in one turn, so that a flood of them cannot starve the rest.
 const ACCEPTS_PER_TURN: usize = 64;
@@ -17,15 +19,11 @@ const KEEPALIVE: std::time::Duration = std::time::Duration::from_secs(300);
 
 pub type Accepted = (TcpStream, SocketAddr);
 
-/// The way to hand a connection to one worker.
-pub struct Seat {
-    pub queue: Sender<Accepted>,
-    pub waker: Waker,
-}
-
 pub struct Listener {
     socket: TcpListener,
-    seats: Vec<Seat>,
+    /// How to hand a connection to each worker, and to wake it.
+    seats: Vec<Sender<Accepted>>,
+    bells: Arc<[Bell]>,
     next: usize,
     state: State,
 }
@@ -39,8 +37,8 @@ enum State {
 }
 
 impl Listener {
-    pub fn new(socket: TcpListener, seats: Vec<Seat>) -> Self {
-        Self { socket, seats, next: 0, state: State::Empty }
+    pub fn new(socket: TcpListener, seats: Vec<Sender<Accepted>>, bells: Arc<[Bell]>) -> Self {
+        Self { socket, seats, bells, next: 0, state: State::Empty }
     }
 
     pub fn is_ready(&self) -> bool {
@@ -72,10 +70,9 @@ impl Listener {
     }
 
     fn hand_over(&mut self, accepted: Accepted) {
-        let seat = &self.seats[self.next];
-        // The first seat is this thread's own. A worker that misses its wake looks at its next tick.
-        if seat.queue.send(accepted).is_ok() && self.next != 0 {
-            let _ = seat.waker.wake();
+        // The first seat is this thread's own.
+        if self.seats[self.next].send(accepted).is_ok() && self.next != 0 {
+            self.bells[self.next].ring(Cause::Turn);
         }
         self.next = (self.next + 1) % self.seats.len();
     }

@@ -20,9 +20,11 @@ use mio::{Events, Interest, Poll, Token, Waker};
 use sealkv_boundary::exchange::{self, Action, ConnectionId, Event, Frames};
 use slab::Slab;
 
+use crate::bell::{Bell, Cause};
+use crate::disk::Files;
 use crate::{StartError, Status};
 use connection::Connection;
-use listener::{Accepted, Listener, Seat};
+use listener::{Accepted, Listener};
 use outbox::Backlog;
 
 /// The longest between two turns. The enclave keeps its time, and expires keys, by them.
@@ -37,29 +39,56 @@ const TURN_READS: usize = 16;
 const LISTENER: Token = Token(usize::MAX);
 const WAKER: Token = Token(usize::MAX - 1);
 
-/// Listens on `address`, and returns the address bound and a network for each worker.
+/// Listens on `address`, and returns the address bound, and a network and a bell for each worker.
 pub fn listen(
     address: SocketAddr,
     workers: usize,
+    files: &Arc<Files>,
     status: &Sender<Status>,
-) -> Result<(SocketAddr, Vec<Network>), StartError> {
+) -> Result<(SocketAddr, Vec<Network>, Arc<[Bell]>), StartError> {
     listener::raise_file_limit();
     let failed = |cause| StartError::Listen { address, cause };
     let mut socket = listener::bind(address).map_err(failed)?;
     let address = socket.local_addr().map_err(failed)?;
 
     let failed = StartError::system("watch sockets");
+    let polls =
+        (0..workers).map(|_| Poll::new()).collect::<io::Result<Vec<_>>>().map_err(&failed)?;
+    let bells = polls.iter().map(|poll| Waker::new(poll.registry(), WAKER).map(Bell::new));
+    let bells: Arc<[Bell]> = bells.collect::<io::Result<_>>().map_err(&failed)?;
+    polls[0].registry().register(&mut socket, LISTENER, Interest::READABLE).map_err(failed)?;
+
     let (epoch, backlog) = (Instant::now(), Arc::default());
-    let pairs = (0..workers).map(|_| Network::new(epoch, Arc::clone(&backlog), status.clone()));
-    let (mut networks, seats): (Vec<_>, _) = pairs.collect::<io::Result<_>>().map_err(&failed)?;
-    let first = &mut networks[0];
-    first.poll.registry().register(&mut socket, LISTENER, Interest::READABLE).map_err(failed)?;
-    first.listener = Some(Listener::new(socket, seats));
-    Ok((address, networks))
+    let network = |(number, poll)| {
+        let (seat, dealt) = mpsc::channel();
+        let network = Network {
+            number,
+            poll,
+            readiness: Events::with_capacity(1024),
+            listener: None,
+            dealt,
+            connections: Slab::new(),
+            changed: VecDeque::new(),
+            readable: VecDeque::new(),
+            events: Frames::default(),
+            backlog: Arc::clone(&backlog),
+            bells: Arc::clone(&bells),
+            files: Arc::clone(files),
+            status: status.clone(),
+            epoch,
+            last_turn: epoch,
+            last_sweep: epoch,
+        };
+        (network, seat)
+    };
+    let (mut networks, seats): (Vec<_>, _) = polls.into_iter().enumerate().map(network).unzip();
+    networks[0].listener = Some(Listener::new(socket, seats, Arc::clone(&bells)));
+    Ok((address, networks, bells))
 }
 
 /// The connections of one worker.
 pub struct Network {
+    number: usize,
     poll: Poll,
     readiness: Events,
     listener: Option<Listener>,
@@ -71,6 +100,8 @@ pub struct Network {
     readable: VecDeque<usize>,
     events: Frames,
     backlog: Arc<Backlog>,
+    bells: Arc<[Bell]>,
+    files: Arc<Files>,
     status: Sender<Status>,
     epoch: Instant,
     last_turn: Instant,
@@ -78,32 +109,6 @@ pub struct Network {
 }
 
 impl Network {
-    fn new(
-        epoch: Instant,
-        backlog: Arc<Backlog>,
-        status: Sender<Status>,
-    ) -> io::Result<(Self, Seat)> {
-        let poll = Poll::new()?;
-        let (queue, dealt) = mpsc::channel();
-        let seat = Seat { queue, waker: Waker::new(poll.registry(), WAKER)? };
-        let network = Self {
-            poll,
-            readiness: Events::with_capacity(1024),
-            listener: None,
-            dealt,
-            connections: Slab::new(),
-            changed: VecDeque::new(),
-            readable: VecDeque::new(),
-            events: Frames::default(),
-            backlog,
-            status,
-            epoch,
-            last_turn: epoch,
-            last_sweep: epoch,
-        };
-        Ok((network, seat))
-    }
-
     /// Carries out one turn's actions, and waits for the next turn's events.
     pub fn exchange(&mut self, actions: &[u8]) -> io::Result<&mut [u8]> {
         let again = self.act(actions)?;
@@ -113,8 +118,9 @@ impl Network {
             self.events.clear();
             self.events.event(Event::Clock((now - self.epoch).as_millis() as u64));
             let quiet = self.events.bytes().len();
+            let is_called = self.answer_bell();
             self.gather();
-            if self.events.bytes().len() > quiet || now >= due {
+            if is_called || self.events.bytes().len() > quiet || now >= due {
                 self.last_turn = now;
                 return Ok(self.events.bytes_mut());
             }
@@ -139,17 +145,34 @@ impl Network {
                 Action::Pause(id) => self.update(id as usize, |it| it.set_paused(true)),
                 Action::Resume(id) => self.update(id as usize, |it| it.set_paused(false)),
                 Action::Again => again = true,
-                // With nobody left to hear it, the store still serves.
-                Action::Notice(notice) => drop(self.status.send(Status::Notice(notice))),
+                Action::Wake(worker) => {
+                    self.bells[worker as usize % self.bells.len()].ring(Cause::Turn)
+                }
+                // With nobody left to hear these, the store still serves.
+                Action::Log(line) => drop(self.status.send(Status::Log(line.into()))),
+                Action::Notice(it, text) => drop(self.status.send(Status::Notice(it, text.into()))),
             }
         }
         Ok(again)
+    }
+
+    /// Adds the news from other threads. Returns whether one of them asked for a turn.
+    fn answer_bell(&mut self) -> bool {
+        let bell = &self.bells[self.number];
+        if bell.take(Cause::Disk) {
+            self.events.event(Event::Disk(self.files.report()));
+        }
+        if bell.take(Cause::Shutdown) {
+            self.events.event(Event::Shutdown);
+        }
+        bell.take(Cause::Turn)
     }
 
     /// Takes in what the kernel has to report, waiting until `due` if there is nothing else to do.
     fn wait(&mut self, due: Instant) -> io::Result<Instant> {
         let busy = !self.changed.is_empty()
             || !self.readable.is_empty()
+            || self.bells[self.number].is_rung()
             || self.listener.as_ref().is_some_and(Listener::is_ready);
         let timeout = if busy { Duration::ZERO } else { due - Instant::now().min(due) };
         let mut readiness = std::mem::replace(&mut self.readiness, Events::with_capacity(0));

@@ -20,7 +20,11 @@ enum Seen {
 }
 
 fn networks(workers: usize) -> (SocketAddr, Vec<Network>) {
-    listen(([127, 0, 0, 1], 0).into(), workers, &mpsc::channel().0).unwrap()
+    let (status, dir) = (mpsc::channel().0, tempfile::tempdir().unwrap());
+    let files = Files::claim(dir.path(), status.clone()).unwrap();
+    let (address, networks, _) =
+        listen(([127, 0, 0, 1], 0).into(), workers, &files, &status).unwrap();
+    (address, networks)
 }
 
 /// A network with `N` announced connections, whose ids are their positions.
@@ -48,7 +52,7 @@ fn turn(network: &mut Network, actions: &[Action<'_>]) -> Vec<Seen> {
         Event::Reset(id) => Seen::Reset(id),
         Event::Stall(id) => Seen::Stall(id),
         Event::Flow(id) => Seen::Flow(id),
-        Event::Clock(_) => panic!("a second clock"),
+        other => panic!("unexpected {other:?}"),
     };
     events.map(Result::unwrap).map(own).collect()
 }

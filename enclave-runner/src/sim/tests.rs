@@ -42,10 +42,12 @@ fn run(code: &[u8], registers: Registers) -> Result<Registers, Fault> {
 }
 
 fn start(image: &Path, workers: u16) -> String {
+    let dir = tempfile::tempdir().unwrap();
     let config = Config {
         mode: Mode::Sim { image: image.into() },
         listen: ([127, 0, 0, 1], 0).into(),
         launch: Launch { store: [0; 16], keeper: [0; 32], workers },
+        data_dir: dir.path().into(),
         memory_dir: None,
         memory_limit: None,
     };

@@ -67,7 +67,7 @@ fn read_enclaves(
     let signers = signers.list(|signer| read_signer(signer).map(Some))?;
     if mrenclaves.is_empty() && signers.is_empty() {
         let none = || mrenclave.error("no enclave is allowed; list what `sealkv measure` prints");
-        mrenclaves.push(context.default_mrenclave.ok_or_else(none)?);
+        mrenclaves.push(context.overrides.default_mrenclave.ok_or_else(none)?);
     }
     Ok(Enclaves::Listed { mrenclaves, signers })
 }

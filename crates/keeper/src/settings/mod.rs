@@ -14,11 +14,11 @@ use std::time::Duration;
 use rustls::pki_types::DnsName;
 use sealkv_attest::verify::{Collateral, Rules};
 use sealkv_policy::{
-    DATABASES, Digest, Durability, Eviction, Index, Lease, MAX_CLIENTS, MaxMemory, Policy, message,
+    DATABASES, Durability, Eviction, Index, Lease, MAX_CLIENTS, MaxMemory, Policy, message,
 };
 
-use crate::Admits;
 use crate::document::{Document, Field, FileError, units};
+use crate::{Admits, Overrides};
 pub use attestation::parse_advisory;
 pub use template::Template;
 
@@ -28,6 +28,7 @@ pub const FILE_NAME: &str = "policy.toml";
 const CACHE: RangeInclusive<u64> = 1 << 20..=1 << 40;
 /// Empty tables take pages of their own, so much less would hold no key.
 const MAXMEMORY: RangeInclusive<u64> = 4 << 20..=1 << 50;
+const CHECKPOINT_AFTER: RangeInclusive<u64> = 1 << 20..=1 << 50;
 /// A revoked enclave can pass for the store until its last certificate expires.
 const LIFETIME: RangeInclusive<Duration> = Duration::from_secs(5)..=Duration::from_hours(7 * 24);
 const DEFAULT_LIFETIME: Duration = Duration::from_hours(1);
@@ -68,8 +69,8 @@ pub struct Context {
     pub admits: Admits,
     /// Whether the server has a command of this name, such as `get` or `client|list`.
     pub is_command: fn(&str) -> bool,
-    /// The measurement to allow if the policy lists none. `sealkv dev` passes the one it loaded.
-    pub default_mrenclave: Option<Digest>,
+    /// What `sealkv dev` decides in its place.
+    pub overrides: Overrides,
 }
 
 impl Settings {
@@ -81,6 +82,7 @@ impl Settings {
                 cache,
                 max_clients,
                 durability,
+                checkpoint_after,
                 maxmemory,
                 maxmemory_policy,
                 databases,
@@ -93,6 +95,7 @@ impl Settings {
                 "cache",
                 "max_clients",
                 "durability",
+                "checkpoint_after",
                 "maxmemory",
                 "maxmemory_policy",
                 "databases",
@@ -106,9 +109,11 @@ impl Settings {
             let policy = Policy {
                 cache_bytes: cache.size(CACHE)?.unwrap_or(defaults.cache_bytes),
                 max_clients: max_clients.integer(1..=MAX_CLIENTS)?.unwrap_or(defaults.max_clients),
-                durability: durability
-                    .choice(&[("none", Durability::None)])?
+                durability: (context.overrides.durability)
+                    .or(durability.choice(&Durability::NAMED)?)
                     .unwrap_or(defaults.durability),
+                checkpoint_after: (checkpoint_after.size(CHECKPOINT_AFTER)?)
+                    .unwrap_or(defaults.checkpoint_after),
                 indexes: read_indexes(&databases)?,
                 max_memory: MaxMemory {
                     bytes: maxmemory.size(MAXMEMORY)?,

@@ -14,7 +14,8 @@ impl fmt::Display for Settings {
         let Self { policy, rules, collateral, certificate } = self;
         writeln!(out, "cache: {}", size(policy.cache_bytes))?;
         writeln!(out, "max clients: {}", policy.max_clients)?;
-        writeln!(out, "durability: {}", format!("{:?}", policy.durability).to_lowercase())?;
+        writeln!(out, "durability: {}", policy.durability.name())?;
+        writeln!(out, "checkpoint after: {}", size(policy.checkpoint_after))?;
         let MaxMemory { bytes, eviction } = policy.max_memory;
         writeln!(out, "maxmemory: {}, {}", bytes.map_or("none".into(), size), eviction.name())?;
         let ordered = (0..DATABASES).filter(|&number| policy.indexes[number] == Index::Ordered);

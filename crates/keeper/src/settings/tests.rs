@@ -8,11 +8,11 @@ use super::*;
 const REAL: Context = Context {
     admits: Admits { simulated: false, debug: false },
     is_command: |name| matches!(name, "get" | "client|list"),
-    default_mrenclave: None,
+    overrides: Overrides { default_mrenclave: None, durability: None },
 };
 const DEV: Context = Context {
     admits: Admits { simulated: true, debug: false },
-    default_mrenclave: Some([0; 32]),
+    overrides: Overrides { default_mrenclave: Some([0; 32]), durability: None },
     ..REAL
 };
 
@@ -102,7 +102,7 @@ fn an_error_names_the_file_the_line_and_the_key() {
         ("15MB", "15", "2: cache: must be from 1MB to 1TB"),
         ("= 50", "= \"50\"", "3: max_clients: expected a whole number, found string"),
         ("= 50", "= -1", "3: max_clients: must be from 1 to 10000"),
-        ("max_clients = 50", "durability = \"strict\"", "3: durability: expected none, found"),
+        ("max_clients = 50", "durability = \"always\"", "3: durability: expected strict"),
         ("mrenclave = [\"HASH\"]", "allow_debug = true", "5: attestation.allow_debug: unknown key"),
         ("mrenclave = [\"HASH", "mrenclave = [\"ab", "5: attestation.mrenclave: expected 64 hex"),
         (", min_svn = 3", "", "6: attestation.signers.min_svn: this key is missing"),
@@ -159,7 +159,7 @@ fn the_commented_defaults_are_the_defaults() {
     let is_default = |line: &str| {
         (line.contains(" = ") || line.starts_with('['))
             && !line.contains("hex")
-            && !line.contains("//")
+            && !["//", "maxmemory = ", "databases.", "index = "].iter().any(|it| line.contains(it))
     };
     let uncommented: Vec<_> = (settings.lines())
         .map(|line| line.strip_prefix("# ").filter(|line| is_default(line)).unwrap_or(line))

@@ -7,7 +7,7 @@ use sealkv_resp::{Args, Reply, parse_integer};
 use super::{Access, Failure, NO_DATABASE, NOT_INTEGER, Outcome};
 use crate::Server;
 use crate::output::Output;
-use crate::session::State;
+use crate::session::{Blocked, State};
 use crate::worker::Tally;
 
 /// One command in progress. Its arity is checked, and the shards of its keys are held.
@@ -85,6 +85,15 @@ impl<'a> Call<'a, '_> {
             .filter(|&db| db < DATABASES)
             .ok_or(Failure::Fixed("ERR DB index is out of range"))?;
         if self.may_use(db) { Ok(db) } else { Err(NO_DATABASE) }
+    }
+
+    /// Has the command run again later, unless it may not wait or its time is up. If this returns
+    /// true, the handler must write no reply.
+    pub fn block(&mut self, blocked: Blocked) -> bool {
+        let waits =
+            !self.state.atomic && blocked.until.is_none_or(|until| self.state.active < until);
+        self.state.blocked = waits.then_some(blocked);
+        waits
     }
 
     pub fn may_use(&self, db: Database) -> bool {

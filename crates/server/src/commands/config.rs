@@ -1,5 +1,7 @@
 //! `CONFIG`: the settings that tools ask Redis for, with the values that hold here.
 
+use sealkv_policy::Durability;
+
 use super::introspection::help;
 use super::prelude::*;
 use crate::glob;
@@ -14,8 +16,13 @@ pub(super) const COMMANDS: &[Command] = &[
 
 fn settings(call: &Call<'_, '_>) -> Vec<(&'static str, String)> {
     let limit = call.server.provisioned.max_memory();
+    let level = call.server.vault.level();
     vec![
-        ("appendonly", "no".into()),
+        (
+            "appendfsync",
+            if level == Durability::EverySecond { "everysec" } else { "always" }.into(),
+        ),
+        ("appendonly", if level == Durability::None { "no" } else { "yes" }.into()),
         ("cluster-enabled", "no".into()),
         ("databases", sealkv_engine::DATABASES.to_string()),
         ("maxclients", call.server.provisioned.max_clients().to_string()),

@@ -30,6 +30,8 @@ pub(crate) const NO_KEY: Failure = Failure::Fixed("NOPERM No permissions to acce
 pub(crate) const NO_DATABASE: Failure =
     Failure::Fixed("NOPERM No permissions to access this database");
 pub(crate) const VALUE_TOO_LONG: Failure = Failure::Fixed("ERR value is longer than 32 MiB");
+pub(crate) const DISK_FULL: Failure =
+    Failure::Fixed("MISCONF the host's disk is full, so writes are refused until it has room");
 pub(crate) const ENCLAVE_FULL: Failure = Failure::Engine(Error::OverBudget);
 
 impl Failure {

@@ -20,9 +20,7 @@ const SECTIONS: &[(&str, Section)] = &[
     ("Server", server),
     ("Clients", clients),
     ("Memory", memory),
-    ("Persistence", |fields, _, _| {
-        fields.all(&[("loading", &0), ("durability", &"none"), ("aof_enabled", &0)])
-    }),
+    ("Persistence", persistence),
     ("Stats", stats),
     ("Replication", |fields, _, _| fields.all(&[("role", &"master"), ("connected_slaves", &0)])),
     ("Cache", cache),
@@ -52,8 +50,12 @@ fn info(call: &mut Call<'_, '_>) -> Outcome {
     call.tally.hand_in(call.server);
     let named = |name: &str| call.args.from(1).any(|arg| arg.eq_ignore_ascii_case(name.as_bytes()));
     let all = call.args.len() == 1 || ["default", "all", "everything"].into_iter().any(named);
-    let (mut fields, stats) = (Fields(String::new()), call.keyspace.stats());
-    for (name, section) in SECTIONS.iter().filter(|(name, _)| all || named(name)) {
+    let sections = SECTIONS.iter().filter(|(name, _)| all || named(name));
+    // A reply that shows the data waits for the disk, and these must be there when it is stuck.
+    let is_plain = sections.clone().all(|(name, _)| ["Server", "Persistence"].contains(name));
+    let stats = if is_plain { Stats::default() } else { call.keyspace.stats() };
+    let mut fields = Fields(String::new());
+    for (name, section) in sections {
         let gap = if fields.0.is_empty() { "" } else { "\r\n" };
         _ = write!(fields.0, "{gap}# {name}\r\n");
         section(&mut fields, call, &stats);
@@ -71,7 +73,7 @@ fn server(fields: &mut Fields, call: &Call<'_, '_>, _: &Stats) {
         ("server_name", &"sealkv"),
         ("sealkv_version", &env!("CARGO_PKG_VERSION")),
         ("store_id", &format_args!("{:032x}", u128::from_be_bytes(server.launch.store))),
-        ("data_key_generation", &server.provisioned.key_generation()),
+        ("data_key_generation", &server.vault.key_generation()),
         ("arch_bits", &64),
         ("tcp_port", &local.map_or(0, |address| address.port())),
         ("workers", &server.workers()),
@@ -109,6 +111,31 @@ fn memory(fields: &mut Fields, call: &Call<'_, '_>, stats: &Stats) {
         ("enclave_client_memory_limit", &shares.clients.limit()),
         ("maxmemory", &limit.bytes.unwrap_or(0)),
         ("maxmemory_policy", &limit.eviction.name()),
+    ]);
+}
+
+fn persistence(fields: &mut Fields, call: &Call<'_, '_>, _: &Stats) {
+    let vault = &call.server.vault;
+    let (head, saves) = (vault.recorded_head(), vault.saves());
+    let journal = call.keyspace.store().journal();
+    let status = if vault.is_full() { "err" } else { "ok" };
+    fields.all(&[
+        ("loading", &0),
+        ("durability", &vault.level().name()),
+        ("epoch", &vault.term().map_or(0, |term| term.epoch)),
+        ("journal_bytes", &head.map_or(0, |head| head.bytes())),
+        ("journal_oldest_key_generation", &head.map_or(0, |head| head.manifest.generation)),
+        (
+            "journal_unrecorded",
+            &journal.map_or(0, |it| it.issued().saturating_sub(vault.confirmed())),
+        ),
+        ("rdb_bgsave_in_progress", &u8::from(saves.is_pending())),
+        ("rdb_last_save_time", &(call.server.last_save() / 1000)),
+        ("rdb_last_bgsave_status", &status),
+        ("rdb_saves", &saves.done),
+        ("aof_enabled", &u8::from(journal.is_some())),
+        ("aof_rewrite_in_progress", &u8::from(saves.is_pending())),
+        ("aof_last_write_status", &status),
     ]);
 }
 

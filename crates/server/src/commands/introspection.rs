@@ -16,13 +16,14 @@ pub(super) const COMMANDS: &[Command] = &Command::all_in(Category::Connection, [
     Command::new("command|help", 2, 0, &[], help, ""),
 ]);
 
-const FLAG_NAMES: [(Flags, &str); 6] = [
+const FLAG_NAMES: [(Flags, &str); 7] = [
     (WRITE, "write"),
     (READ, "readonly"),
     (GROWS, "denyoom"),
     (ADMIN, "admin"),
     (FAST, "fast"),
     (NO_AUTH, "no_auth"),
+    (NO_MULTI, "no_multi"),
 ];
 
 /// Lists the subcommands of the command that was called.
@@ -98,8 +99,10 @@ fn info(call: &mut Call<'_, '_>) -> Outcome {
 
 fn describe(out: &mut Output, listed: &Listed) {
     let command = &listed.command;
-    let movable =
-        command.key_specs.iter().any(|spec| matches!(spec, Keys::Counted(..) | Keys::Stored));
+    let movable = command
+        .key_specs
+        .iter()
+        .any(|spec| !matches!(spec, Keys::At(..) | Keys::From(..) | Keys::WriteOr(..)));
     let flags = FLAG_NAMES
         .iter()
         .filter(|(flag, _)| command.has(*flag))
@@ -115,7 +118,7 @@ fn describe(out: &mut Output, listed: &Listed) {
             [if first == 0 { from as i64 } else { first }, -1, step as i64]
         }
         Keys::WriteOr(..) => [1, 1, 1],
-        Keys::Counted(..) | Keys::Stored => [first, last, step],
+        _ => [first, last, step],
     });
 
     out.array(10);

@@ -23,6 +23,7 @@ mod listing;
 mod lists;
 mod long_double;
 mod object;
+mod persistence;
 mod reference;
 mod scan;
 mod sets;
@@ -66,6 +67,7 @@ const GROUPS: &[(&str, &[Command])] = &[
     ("connection", client::PARENT),
     ("connection", client::COMMANDS),
     ("server", info::COMMANDS),
+    ("server", persistence::COMMANDS),
     ("server", config::COMMANDS),
     ("server", introspection::COMMANDS),
     ("server", access_control::COMMANDS),

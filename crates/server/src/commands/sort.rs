@@ -14,7 +14,7 @@ const CATEGORIES: &[Category] = &[Category::Set, Category::SortedSet, Category::
 #[rustfmt::skip]
 pub(super) const COMMANDS: &[Command] = &[
     Command::new("sort", -2, WRITE | GROWS | RISKY | ALL_SHARDS, &[Keys::At(1, Read), Keys::Stored], |call| sort(call, true), "key [BY pattern] [LIMIT offset count] [GET pattern]... [ASC|DESC] [ALPHA] [STORE destination]").within(CATEGORIES),
-    Command::new("sort_ro", -2, READ | RISKY | ALL_SHARDS, &[Keys::At(1, Read)], |call| sort(call, false), "key [BY pattern] [LIMIT offset count] [GET pattern]... [ASC|DESC] [ALPHA]").within(CATEGORIES),
+    Command::new("sort_ro", -2, READ | RISKY | ALL_SHARDS, &[Keys::At(1, Read), Keys::Patterns], |call| sort(call, false), "key [BY pattern] [LIMIT offset count] [GET pattern]... [ASC|DESC] [ALPHA]").within(CATEGORIES),
 ];
 
 struct Options<'a> {

@@ -47,6 +47,8 @@ pub(crate) mod flag {
     pub const NOT_QUEUED: Flags = 1 << 8;
     /// It needs every shard.
     pub const ALL_SHARDS: Flags = 1 << 9;
+    /// It may not be part of a transaction.
+    pub const NO_MULTI: Flags = 1 << 10;
 }
 
 /// Which arguments are keys, and what is done with them.
@@ -63,6 +65,8 @@ pub(crate) enum Keys {
     WriteOr(&'static str, usize),
     /// The one that `SORT` stores to.
     Stored,
+    /// Those that the patterns of `SORT` lead to. No argument names them.
+    Patterns,
 }
 
 /// The permission that a key needs.
@@ -178,6 +182,7 @@ impl Command {
                         args.from(first).any(|arg| arg.eq_ignore_ascii_case(option.as_bytes()));
                     (1, 1, 1, if reads { Access::Both } else { Access::Write })
                 }
+                Keys::Patterns => (0, 0, 1, Access::Read),
                 Keys::Stored => {
                     (super::sort::destination(args).unwrap_or(args.len()), 1, 1, Access::Write)
                 }

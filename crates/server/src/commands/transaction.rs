@@ -58,11 +58,9 @@ fn exec(call: &mut Call<'_, '_>) -> Outcome {
         call.state.unwatch(call.keyspace);
         return Err(Failure::Fixed("EXECABORT Transaction discarded because of previous errors."));
     }
-    if transaction.commands().any(|(listed, _)| listed.command.has(GROWS))
-        && let Err(error) = call.keyspace.make_room()
-    {
+    if let Err(why) = admit(call, &transaction) {
         call.state.unwatch(call.keyspace);
-        return Err(aborted(error));
+        return Err(aborted(why));
     }
     let shards = shards_for(call, &transaction);
     call.keyspace.hold(shards);
@@ -76,6 +74,7 @@ fn exec(call: &mut Call<'_, '_>) -> Outcome {
 
     call.out.array(transaction.len());
     let mut replies_lost = false;
+    call.state.atomic = true;
     for (listed, args) in transaction.commands() {
         // Once begun, a transaction runs to its end even if its replies cannot be kept.
         if replies_lost || !call.out.make_room(SHORT_REPLY_LEN) {
@@ -99,12 +98,25 @@ fn exec(call: &mut Call<'_, '_>) -> Outcome {
         replies_lost |= state.closing;
         state.closing |= was_closing;
     }
+    call.state.atomic = false;
     if replies_lost {
         call.out.roll_back(0);
         call.state.closing = true;
         return Ok(());
     }
     call.keyspace.store().fault().map_or(Ok(()), |fault| Err(Error::Stopped(fault).into()))
+}
+
+/// Checks again what was checked as each command was queued.
+fn admit(call: &mut Call<'_, '_>, transaction: &Transaction) -> Outcome {
+    let any = |flag| transaction.commands().any(|(listed, _)| listed.command.has(flag));
+    if call.server.vault.is_full() && any(WRITE) {
+        return Err(DISK_FULL);
+    }
+    if any(GROWS) {
+        call.keyspace.make_room()?;
+    }
+    Ok(())
 }
 
 fn shards_for(call: &mut Call<'_, '_>, transaction: &Transaction) -> Shards {
@@ -135,18 +147,16 @@ fn reserve(call: &mut Call<'_, '_>, transaction: &Transaction) -> Outcome {
         match call.keyspace.reserve_roughly(writes, bytes) {
             Ok(()) => return Ok(()),
             Err(Error::OutOfMemory) if call.keyspace.reclaim()? => {}
-            Err(error) => return Err(aborted(error)),
+            Err(error) => return Err(aborted(error.into())),
         }
     }
 }
 
-fn aborted(error: Error) -> Failure {
-    match error {
-        Error::Stopped(_) => error.into(),
+fn aborted(why: Failure) -> Failure {
+    match why {
+        Failure::Engine(Error::Stopped(_)) => why,
         _ => Failure::Made(
-            [b"EXECABORT Transaction discarded because of: ", Failure::from(error).text()]
-                .concat()
-                .into(),
+            [b"EXECABORT Transaction discarded because of: ", why.text()].concat().into(),
         ),
     }
 }

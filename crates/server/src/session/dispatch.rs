@@ -12,7 +12,7 @@ use crate::worker::Tally;
 
 const NOT_PROVISIONED: Failure =
     Failure::Fixed("LOCKED the keeper has not provisioned this store yet");
-const NO_LEASE: Failure = Failure::Fixed("LOCKED the store has no fresh word from its keeper");
+const NOT_IN_TRANSACTION: Failure = Failure::Fixed("ERR Command not allowed inside a transaction");
 const KEY_TOO_LONG: Failure = Failure::Fixed("ERR key is longer than 64 KiB");
 
 #[derive(Clone, Copy)]
@@ -62,6 +62,9 @@ pub(super) fn dispatch(
     if let Some(transaction) =
         call.state.transaction.as_mut().filter(|_| !listed.command.has(flag::NOT_QUEUED))
     {
+        if listed.command.has(flag::NO_MULTI) {
+            return reject(&mut call, Some(listed), &NOT_IN_TRANSACTION);
+        }
         return match transaction.queue(listed, call.args) {
             Ok(()) => call.out.raw(b"+QUEUED\r\n"),
             Err(_) => reject(&mut call, Some(listed), &commands::ENCLAVE_FULL),
@@ -105,7 +108,7 @@ fn admit(
         return Err(commands::wrong_arity(command.name));
     }
     if !leased && !command.has(flag::UNLEASED) {
-        return Err(NO_LEASE);
+        return Err(call.server.why_locked());
     }
     if !command.has(flag::NO_AUTH) {
         let login =
@@ -116,6 +119,9 @@ fn admit(
         && command.keys(call.args).any(|(key, _)| key.len() > MAX_KEY_LEN)
     {
         return Err(KEY_TOO_LONG);
+    }
+    if command.has(flag::WRITE) && call.server.vault.is_full() {
+        return Err(commands::DISK_FULL);
     }
     Ok(listed)
 }
@@ -172,7 +178,7 @@ pub(crate) fn shards_for(
     })
 }
 
-/// Runs an admitted command whose shards are held, and writes exactly one reply.
+/// Runs an admitted command whose shards are held, and writes exactly one reply, unless it blocks.
 #[inline]
 pub(crate) fn perform(call: &mut Call<'_, '_>, listed: &Listed) {
     let start = call.out.len();
@@ -226,6 +232,7 @@ fn recover(
 #[cold]
 fn reject(call: &mut Call<'_, '_>, listed: Option<&Listed>, why: &Failure) {
     call.state.doom_transaction();
+    call.state.blocked = None;
     if listed.is_some_and(|listed| listed.command.name == "exec")
         && !matches!(why, Failure::Engine(_))
     {

@@ -9,12 +9,12 @@ mod state;
 use std::ops::Range;
 
 use sealkv_budget::Buffer;
-use sealkv_engine::{Key, Keyspace, Store};
+use sealkv_engine::{Hasher, Key, Keyspace, Store, Ticket};
 use sealkv_policy::Digest;
 use sealkv_resp::{Parser, ProtocolError, Refusal, Reply, Step, Trust};
 
 pub(crate) use dispatch::{authorize, perform, shards_for};
-pub(crate) use state::{State, Transaction};
+pub(crate) use state::{Blocked, State, Transaction};
 
 use crate::Server;
 use crate::commands::{self, Failure, Listed};
@@ -25,7 +25,7 @@ use crate::limits::{
 };
 use crate::output::Output;
 use crate::registry::Addresses;
-use crate::worker::Bench;
+use crate::worker::{Bench, Tally};
 
 /// Room for the arguments of a batch of short requests.
 const KEPT_SPANS: usize = 128;
@@ -43,6 +43,8 @@ pub(crate) struct Session {
     wanted: usize,
     /// Its length so far, and when that last changed.
     arrived: (usize, Uptime),
+    /// No output may be sent before this is committed.
+    awaited: Ticket,
 }
 
 enum Job {
@@ -71,6 +73,10 @@ pub(crate) enum Progress {
     Yielded,
     /// It is serving the wait after a failed login, and nothing may be sent yet.
     Delayed,
+    /// Its output shows a change that could still be lost, and nothing may be sent yet.
+    Held(Ticket),
+    /// A command waits, and last looked when this ticket was the newest committed.
+    Blocked(Ticket),
     /// The connection ends once the output is sent.
     Closing,
 }
@@ -92,6 +98,7 @@ impl Session {
             done: 0,
             wanted: 0,
             arrived: (0, opened),
+            awaited: 0,
         }
     }
 
@@ -114,7 +121,32 @@ impl Session {
             progress = Progress::Yielded;
         }
         self.state.publish(self.output.protocol);
+        if self.awaited > 0 && progress != Progress::Delayed {
+            return self.await_commit(&bench.server).unwrap_or(progress);
+        }
         progress
+    }
+
+    /// Whether a command is waiting, with no reply held ahead of it.
+    pub fn is_blocked(&self) -> bool {
+        self.state.blocked.is_some() && self.awaited == 0
+    }
+
+    /// What keeps the output back, if anything does.
+    fn await_commit(&mut self, server: &Server) -> Option<Progress> {
+        // In this order, since the last commit is confirmed before the store halts.
+        let has_ended = server.vault.halt().is_some() || server.fault().is_some();
+        if self.awaited <= server.vault.confirmed() {
+            self.awaited = 0;
+            return None;
+        } else if !has_ended {
+            return Some(Progress::Held(self.awaited));
+        }
+        // Nothing runs while output is unsent, so what is held begins with a whole reply.
+        self.output.roll_back(0);
+        self.output.error(server.why_locked().text());
+        (self.awaited, self.state.closing) = (0, true);
+        Some(Progress::Closing)
     }
 
     /// Notes that the host has been holding the client's bytes back until `now`, as it was told to.
@@ -152,6 +184,7 @@ impl Session {
             || self.is_late(bench.now)
             || self.has_stalled_request(bench.now)
             || self.state.delayed_until.is_some_and(|until| bench.now >= until)
+            || self.state.blocked.is_some()
     }
 
     /// Whether the client has not logged in in time, or the policy no longer admits it.
@@ -165,6 +198,9 @@ impl Session {
             self.state.unwatch(&mut store.keyspace());
         }
         self.report_fault(server);
+        if self.state.stops_store {
+            server.stop();
+        }
     }
 
     fn is_late(&self, now: Uptime) -> bool {
@@ -193,9 +229,9 @@ impl Session {
         if self.state.delayed_until.is_some_and(|until| bench.now < until) {
             return Progress::Delayed;
         }
-        // The answer to a failed login goes out before the next one can hold it back again.
-        let waited = self.state.delayed_until.take().is_some();
-        if self.state.closing || waited || self.output.len() >= OUTPUT_HIGH_WATER {
+        self.state.delayed_until = None;
+        // Earlier replies go out first, or later requests could hold them back again and again.
+        if self.state.closing || self.output.len() > 0 {
             return if self.state.closing { Progress::Closing } else { Progress::OutputFull };
         }
         self.output.compact();
@@ -212,51 +248,77 @@ impl Session {
                     return Progress::Idle;
                 }
             }
-            let mut allowance = server.lease.admit(self.batch.len() - self.done);
+            let allowance = server.lease.admit(self.batch.len() - self.done);
             let mut engine = store.map(Store::keyspace).zip(hasher.as_mut());
             if fresh && let Some((keyspace, hasher)) = &mut engine {
                 self.look_ahead(input, keyspace, hasher);
             }
             self.state.active = *now;
-            while let Some(job) = self.batch.get(self.done) {
-                if !self.output.make_room(SHORT_REPLY_LEN) {
-                    self.state.closing = self.output.len() == 0;
-                    return if self.state.closing {
-                        Progress::Closing
-                    } else {
-                        Progress::OutputFull
-                    };
-                }
-                match job {
-                    Job::Run(Request { start, spans, listed, hash }) => {
-                        let request = dispatch::Request {
-                            args: self.parser.args(&input[*start..], spans.clone()),
-                            listed: *listed,
-                            hash: *hash,
-                        };
-                        let engine =
-                            engine.as_mut().map(|(keyspace, hasher)| (keyspace, &mut **hasher));
-                        let context =
-                            dispatch::Context { server, engine, tally, leased: allowance > 0 };
-                        dispatch::dispatch(request, &mut self.state, &mut self.output, context);
-                    }
-                    Job::Refuse(why) | Job::Fail(why) => {
-                        self.state.doom_transaction();
-                        self.state.closing |= matches!(job, Job::Fail(_));
-                        self.output.error(why.text());
-                    }
-                }
-                (self.done, allowance) = (self.done + 1, allowance.saturating_sub(1));
-                if self.state.delayed_until.is_some() {
-                    return Progress::Delayed;
-                } else if self.state.closing {
-                    return Progress::Closing;
-                } else if self.output.len() >= OUTPUT_HIGH_WATER {
-                    return Progress::OutputFull;
-                }
+            let stopped = self.run_batch(input, server, &mut engine, tally, allowance);
+            let needs = engine.and_then(|(keyspace, _)| keyspace.needs());
+            if let Some(needs) = needs {
+                self.state.seen = self.state.seen.max(needs);
+                self.awaited = self.awaited.max(server.ticket_to_await(needs));
+            }
+            if let Some(progress) = stopped {
+                return progress;
             }
         }
         Progress::Yielded
+    }
+
+    /// Runs what is left of the batch, unless there is a reason to stop.
+    #[inline]
+    fn run_batch(
+        &mut self,
+        input: &[u8],
+        server: &Server,
+        engine: &mut Option<(Keyspace<'_>, &mut Hasher)>,
+        tally: &mut Tally,
+        mut allowance: usize,
+    ) -> Option<Progress> {
+        let confirmed = server.vault.confirmed();
+        while let Some(job) = self.batch.get(self.done) {
+            if !self.output.make_room(SHORT_REPLY_LEN) {
+                self.state.closing = self.output.len() == 0;
+                return Some(if self.state.closing {
+                    Progress::Closing
+                } else {
+                    Progress::OutputFull
+                });
+            }
+            match job {
+                Job::Run(Request { start, spans, listed, hash }) => {
+                    let request = dispatch::Request {
+                        args: self.parser.args(&input[*start..], spans.clone()),
+                        listed: *listed,
+                        hash: *hash,
+                    };
+                    let engine =
+                        engine.as_mut().map(|(keyspace, hasher)| (keyspace, &mut **hasher));
+                    let context =
+                        dispatch::Context { server, engine, tally, leased: allowance > 0 };
+                    dispatch::dispatch(request, &mut self.state, &mut self.output, context);
+                }
+                Job::Refuse(why) | Job::Fail(why) => {
+                    self.state.doom_transaction();
+                    self.state.closing |= matches!(job, Job::Fail(_));
+                    self.output.error(why.text());
+                }
+            }
+            if self.state.blocked.is_some() {
+                return Some(Progress::Blocked(confirmed));
+            }
+            (self.done, allowance) = (self.done + 1, allowance.saturating_sub(1));
+            if self.state.delayed_until.is_some() {
+                return Some(Progress::Delayed);
+            } else if self.state.closing {
+                return Some(Progress::Closing);
+            } else if self.output.len() >= OUTPUT_HIGH_WATER {
+                return Some(Progress::OutputFull);
+            }
+        }
+        None
     }
 
     fn parse_batch(&mut self, input: &mut [u8]) {
@@ -292,12 +354,7 @@ impl Session {
     }
 
     /// Hashes each request's first key, and fetches what it will need.
-    fn look_ahead(
-        &mut self,
-        input: &[u8],
-        keyspace: &mut Keyspace<'_>,
-        hasher: &mut sealkv_engine::Hasher,
-    ) {
+    fn look_ahead(&mut self, input: &[u8], keyspace: &mut Keyspace<'_>, hasher: &mut Hasher) {
         if self.batch.len() == 1 {
             return;
         }

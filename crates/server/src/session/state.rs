@@ -1,7 +1,7 @@
 //! What a client's earlier commands have set up for its later ones.
 
 use sealkv_budget::{Budget, Buffer, Charge, OverBudget};
-use sealkv_engine::{Database, Keyspace, Watch, lock};
+use sealkv_engine::{Database, Keyspace, Ticket, Watch, lock};
 use sealkv_policy::Digest;
 use sealkv_resp::{Args, Protocol, Span};
 
@@ -25,11 +25,28 @@ pub(crate) struct State {
     pub stranger_since: Uptime,
     pub delayed_until: Option<Uptime>,
     pub closing: bool,
+    /// The store stops when this connection ends, which is after its earlier replies are sent.
+    pub stops_store: bool,
+    /// A transaction is running, so no command may wait.
+    pub atomic: bool,
+    /// The current command has given no reply, and will run again.
+    pub blocked: Option<Blocked>,
+    /// The newest change that its earlier commands made or saw.
+    pub seen: Ticket,
     peer_key: Option<Digest>,
     failed_logins: u32,
     /// The revision of the policy that `login` was checked against.
     revision: u64,
     revoked: bool,
+}
+
+/// What a waiting command keeps between its runs.
+#[derive(Clone, Copy)]
+pub(crate) struct Blocked {
+    /// When it gives up.
+    pub until: Option<Uptime>,
+    /// What it waits for, in its own terms.
+    pub goal: u64,
 }
 
 /// The commands between `MULTI` and `EXEC`.
@@ -62,6 +79,10 @@ impl State {
             stranger_since: opened,
             delayed_until: None,
             closing: false,
+            stops_store: false,
+            atomic: false,
+            blocked: None,
+            seen: 0,
             peer_key,
             failed_logins: 0,
             revision: 0,

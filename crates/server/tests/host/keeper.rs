@@ -1,41 +1,110 @@
 //! A keeper that checks no evidence, and does what a test tells it.
 
+use std::cell::Cell;
+use std::rc::Rc;
+
 use rcgen::{CertificateParams, Issuer, PublicKeyData, SerialNumber, SignatureAlgorithm};
 use rustls::server::ParsedCertificate;
 use sealkv_attest::{EVIDENCE_NAME, Key};
 use sealkv_policy::Policy;
 use sealkv_policy::message::{self, DataKey, Nonce, ToEnclave, ToKeeper};
+use sealkv_policy::record::{Commit, Record, Term};
 
 use super::{Host, Id, tls};
 
 pub struct Keeper {
-    pub key: Key,
+    pub key: Rc<Key>,
     pub time: u64,
+    /// Shared with the keeper of every other instance of the store.
+    pub record: Rc<Cell<Record>>,
+    pub data_keys: Vec<DataKey>,
     /// The connection that it attends to.
     pub link: Option<Id>,
-    /// It leaves challenges unanswered.
+    /// It leaves challenges and commits unanswered.
     pub silent: bool,
     /// The challenge that awaits an answer.
     pub challenge: Option<Nonce>,
-    /// All else that the enclave has said.
+    /// All else that the enclave has said, but for its progress.
     pub heard: Vec<ToKeeper>,
+    /// The commit that awaits recording.
+    commit: Option<Commit>,
+    term: Option<Term>,
 }
 
 impl Keeper {
     pub fn new() -> Self {
-        let (key, time) = (Key::generate().unwrap(), 1_800_000_000_000);
-        Self { key, time, link: None, silent: false, challenge: None, heard: Vec::new() }
+        let term = Term { lineage: 1, epoch: 0 };
+        let record = Record { term, head: None, stopped: true, clock_cap_millis: 0 };
+        Self {
+            key: Rc::new(Key::generate().unwrap()),
+            time: 1_800_000_000_000,
+            record: Rc::new(record.into()),
+            data_keys: vec![DataKey { generation: 1, secret: [9; 32] }],
+            link: None,
+            silent: false,
+            challenge: None,
+            heard: Vec::new(),
+            commit: None,
+            term: None,
+        }
+    }
+
+    /// The same keeper, attending to another instance.
+    pub fn again(&self) -> Self {
+        let (key, record) = (self.key.clone(), self.record.clone());
+        Self { key, time: self.time, record, data_keys: self.data_keys.clone(), ..Self::new() }
+    }
+
+    fn begin_term(&mut self) -> ToEnclave {
+        let old = self.record.get();
+        let record = Record { term: Term { epoch: old.term.epoch + 1, ..old.term }, ..old };
+        self.record.set(record);
+        self.term = Some(record.term);
+        ToEnclave::Start { record, not_before_millis: 0 }
+    }
+
+    fn answer(&mut self) -> Option<ToEnclave> {
+        let (record, unix_millis) = (self.record.get(), self.time);
+        let answer = match self.commit.take() {
+            Some(commit) => ToEnclave::Committed(commit),
+            None => ToEnclave::Heartbeat { nonce: self.challenge.take()?, unix_millis },
+        };
+        if self.term != Some(record.term) {
+            return Some(ToEnclave::Fenced);
+        } else if let ToEnclave::Committed(commit) = answer {
+            self.record.set(Record { head: commit.head, ..record });
+        }
+        Some(answer)
     }
 }
 
 impl Host {
     /// Dials as the keeper and provisions. The new link is the one attended to.
     pub fn provision(&mut self, policy: Policy) -> Id {
-        let link = self.open_as_keeper();
+        let link = self.begin_provision(policy);
         self.settle();
-        (self.keeper.link, self.keeper.challenge) = (Some(link), None);
-        self.say(link, &self.provisions(link, policy));
         link
+    }
+
+    /// The same, but the first message is still on its way.
+    pub fn begin_provision(&mut self, policy: Policy) -> Id {
+        let link = self.open_as_keeper();
+        while self.peers[link].tls.is_handshaking() {
+            self.round();
+        }
+        (self.keeper.link, self.keeper.challenge, self.keeper.commit) = (Some(link), None, None);
+        let message = message::encode(&self.provisions(link, policy)).unwrap();
+        self.peers[link].write(&message);
+        link
+    }
+
+    /// Adds a generation of data key, and passes it on.
+    pub fn rotate(&mut self) {
+        let generation = self.keeper.data_keys.last().unwrap().generation + 1;
+        let key = DataKey { generation, secret: [generation as u8; 32] };
+        self.keeper.data_keys.push(key.clone());
+        let message = message::encode(&ToEnclave::DataKeys(vec![key])).unwrap();
+        self.peers[self.keeper.link.unwrap()].write(&message);
     }
 
     pub fn open_as_keeper(&mut self) -> Id {
@@ -44,7 +113,7 @@ impl Host {
 
     /// The first message for the enclave at the other end of `link`.
     pub fn provisions(&self, link: Id, policy: Policy) -> ToEnclave {
-        let data_keys = vec![DataKey { generation: 1, secret: [9; 32] }];
+        let data_keys = self.keeper.data_keys.clone();
         ToEnclave::Provision { data_keys, policy, certificate: vec![self.issue(link)] }
     }
 
@@ -65,21 +134,24 @@ impl Host {
         self.settle();
     }
 
-    /// Reads the link, and answers a challenge. Returns whether it did.
+    /// Reads the link, and sends an answer that is due. Returns whether it did.
     pub(super) fn attend_as_keeper(&mut self) -> bool {
-        let keeper = &mut self.keeper;
+        let (keeper, mut start) = (&mut self.keeper, None);
         let Some(peer) = keeper.link.map(|link| &mut self.peers[link]) else { return false };
         while let Ok(Some((message, len))) = message::decode(&peer.plaintext) {
             peer.plaintext.drain(..len);
+            if message == (ToKeeper::Provisioned { term: None }) {
+                start = Some(keeper.begin_term());
+            }
             match message {
                 ToKeeper::Challenge(nonce) => keeper.challenge = Some(nonce),
+                ToKeeper::Commit(commit) => keeper.commit = Some(commit),
+                ToKeeper::Progress(_) => {}
                 other => keeper.heard.push(other),
             }
         }
-        let Some(nonce) = keeper.challenge.take_if(|_| !keeper.silent) else { return false };
-        let heartbeat = ToEnclave::Heartbeat { nonce, unix_millis: keeper.time };
-        peer.write(&message::encode(&heartbeat).unwrap());
-        true
+        let answer = start.or_else(|| (!keeper.silent).then(|| keeper.answer())?);
+        answer.map(|answer| peer.write(&message::encode(&answer).unwrap())).is_some()
     }
 }
 

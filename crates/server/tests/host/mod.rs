@@ -1,4 +1,4 @@
-//! A host under a test's control: it turns the workers, and owns the clock, the memory and the wire.
+//! A host under a test's control: it turns the workers, and owns the clock, memory, disk and wire.
 //!
 //! Left alone it is honest, and behaves as the runner does. Its clock moves only when told to.
 #![allow(dead_code, reason = "each test target uses a part")]
@@ -13,8 +13,8 @@ use sealkv_attest::sha256;
 use sealkv_boundary::abi::{Launch, MAX_QUOTE_LEN};
 use sealkv_boundary::exchange::{self, Action, ConnectionId, Event, Frames, Notice};
 use sealkv_boundary::meter;
-use sealkv_boundary::testing::TestMemory;
-use sealkv_policy::{Policy, User};
+use sealkv_boundary::testing::{Files, TestDisk, TestMemory};
+use sealkv_policy::{Durability, Policy, User};
 use sealkv_server::{MIN_HEAP_SIZE, Platform, Server, Worker};
 use sealkv_testkit::{Value, encode};
 
@@ -31,6 +31,9 @@ pub type Id = usize;
 
 pub struct Host {
     pub memory: Arc<TestMemory>,
+    pub disk: Arc<TestDisk>,
+    /// The disk does nothing.
+    pub disk_hangs: bool,
     pub keeper: Keeper,
     pub clock: u64,
     pub notices: Vec<Notice>,
@@ -43,25 +46,41 @@ pub struct Host {
     events: Vec<Frames>,
 }
 
-/// A policy with an open `default` user, and a cache that fits the smallest heap.
+/// A policy with an open `default` user and a cache that fits the smallest heap, which stores nothing.
 pub fn open_policy() -> Policy {
-    Policy { cache_bytes: 1 << 20, ..Policy::with_users(vec![User::open_default()]) }
+    storing_policy(Durability::None)
+}
+
+pub fn storing_policy(durability: Durability) -> Policy {
+    Policy { cache_bytes: 1 << 20, durability, ..Policy::with_users(vec![User::open_default()]) }
 }
 
 impl Host {
     /// A server that has not heard from its keeper, on about the smallest heap.
     pub fn locked(workers: usize) -> Self {
-        let (keeper, memory) = (Keeper::new(), TestMemory::new());
+        Self::locked_with(workers, Keeper::new(), Files::new())
+    }
+
+    /// The same, for a store that has this keeper and these files.
+    pub fn locked_with(workers: usize, keeper: Keeper, files: Files) -> Self {
+        let (memory, disk) = (TestMemory::new(), TestDisk::with(files));
         let heap_size = MIN_HEAP_SIZE + (workers - 1) * (32 << 20);
         let launch =
             Launch { store: [7; 16], keeper: sha256(keeper.key.spki()), workers: workers as u16 };
         // Each thread's generator can be seeded, so a failure replays.
-        let platform =
-            Platform { launch, heap_size, memory: memory.clone(), random: fastrand::fill };
+        let platform = Platform {
+            launch,
+            heap_size,
+            memory: memory.clone(),
+            disk: disk.clone(),
+            random: fastrand::fill,
+        };
         // The host supplies the quote, and the longest makes the costliest handshakes.
         let server = Server::new(platform, |_| Some(vec![1; MAX_QUOTE_LEN])).unwrap();
         Self {
             memory,
+            disk,
+            disk_hangs: false,
             keeper,
             clock: 0,
             notices: Vec::new(),
@@ -79,6 +98,18 @@ impl Host {
         host.provision(policy);
         assert_eq!(host.notices, [Notice::Serving]);
         host
+    }
+
+    /// Another instance of this store, provisioned on these files.
+    pub fn start_again(&self, files: Files, policy: Policy) -> Self {
+        let mut host = Self::locked_with(self.workers.len(), self.keeper.again(), files);
+        host.provision(policy);
+        host
+    }
+
+    /// The files as they are now, synced or not.
+    pub fn files(&self) -> Files {
+        self.disk.state().files.clone()
     }
 
     /// Announces a connection, on the next worker in turn. Nothing happens until a turn.
@@ -161,9 +192,13 @@ impl Host {
         assert!((0..MOST_TURNS).any(|_| !self.round()), "the server never comes to rest");
     }
 
-    /// Turns each worker once. Returns whether anything happened.
+    /// Gives the keeper and the disk a step, and turns each worker once. Returns whether anything happened.
     pub fn round(&mut self) -> bool {
         let mut busy = self.attend_as_keeper();
+        busy |= !self.disk_hangs && self.disk.state().step();
+        if let Some(report) = self.disk.state().news() {
+            self.events[0].event(Event::Disk(report));
+        }
         for worker in 0..self.workers.len() {
             for id in (worker..self.peers.len()).step_by(self.workers.len()) {
                 self.peers[id].report(id as ConnectionId, &mut self.events[worker]);
@@ -185,8 +220,8 @@ impl Host {
         assert!(actions.len() <= exchange::MAX_LEN, "a turn overflowed");
         for action in exchange::actions(actions) {
             match action.expect("actions are well-formed") {
-                Action::Notice(notice) => self.notices.push(notice),
-                Action::Again => {}
+                Action::Notice(notice, _) => self.notices.push(notice),
+                Action::Again | Action::Wake(_) | Action::Log(_) => {}
                 action @ (Action::Send(id, _)
                 | Action::Close(id)
                 | Action::Pause(id)

@@ -1,10 +1,13 @@
 //! The server's promises, shown in one process with a scripted host, keeper and clients.
 
+mod crashes;
+mod durability;
 mod flow;
 #[path = "../host/mod.rs"]
 mod host;
 mod memory;
 mod provisioning;
+mod rollback;
 mod senseless;
 mod tampering;
 mod time;

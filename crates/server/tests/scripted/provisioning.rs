@@ -22,7 +22,7 @@ fn the_store_is_locked_until_it_is_provisioned_and_leased() {
     }
     host.keeper.silent = true;
     host.provision(open_policy());
-    assert_eq!(host.keeper.heard, [ToKeeper::Provisioned { started_empty: true }]);
+    assert_eq!(host.keeper.heard, [ToKeeper::Provisioned { term: None }]);
     assert_eq!(host.refusal(client, "SET k v"), "LOCKED");
     assert_eq!((host.notices.len(), host.memory.chunks()), (0, 0));
 
@@ -87,7 +87,10 @@ fn a_newer_link_replaces_the_older_and_finds_the_data() {
     let (old, client) = (host.keeper.link.unwrap(), host.connect());
     host.run(client, "SET k v");
     host.provision(open_policy());
-    assert_eq!(host.keeper.heard.pop(), Some(ToKeeper::Provisioned { started_empty: false }));
+    assert_eq!(
+        host.keeper.heard.pop(),
+        Some(ToKeeper::Provisioned { term: Some(host.keeper.record.get().term) })
+    );
     host.say(old, &ToEnclave::Policy(closed_policy()));
     assert!(host.peers[old].closed);
     host.wait(2 * open_policy().lease.millis);
@@ -181,7 +184,10 @@ fn the_keeper_gets_in_on_any_worker_when_every_place_is_taken() {
         }
         host.settle();
         host.provision(policy.clone());
-        assert_eq!(host.keeper.heard.pop(), Some(ToKeeper::Provisioned { started_empty: false }));
+        assert_eq!(
+            host.keeper.heard.pop(),
+            Some(ToKeeper::Provisioned { term: Some(host.keeper.record.get().term) })
+        );
     }
     // Once in, it has given up its reserved place, and later strangers do not push it out.
     for _ in 0..200 {

@@ -1,0 +1,99 @@
+//! The Redis commands that make a store's data anew.
+
+use std::io::{self, Write};
+
+use sealkv_engine::{DATABASES, Direction, Key, Keyspace, Kind, Score, Store};
+
+/// A collection is written in commands of this many rows, or fewer if they are long.
+const ROWS: usize = 512;
+const ROWS_LEN: usize = 1 << 20;
+
+pub type Outcome<T = ()> = Result<T, Box<dyn std::error::Error>>;
+
+/// Writes commands that replace each key, and returns how many keys there are.
+pub fn write_all(store: &Store, out: &mut impl Write) -> Outcome<u64> {
+    let (mut keyspace, mut hasher, mut count) = (store.keyspace(), store.hasher(), 0);
+    keyspace.hold(store.all_shards());
+    for db in 0..DATABASES {
+        let mut cursor = (keyspace.count(db) > 0).then_some(0);
+        if cursor.is_some() {
+            write(out, &[b"SELECT", db.to_string().as_bytes()])?;
+        }
+        while let Some(from) = cursor {
+            let mut found = Vec::new();
+            let next = keyspace.scan(db, from, |key, kind| -> Outcome {
+                found.push((key.to_vec(), kind));
+                Ok(())
+            })?;
+            for (bytes, kind) in &found {
+                write_key(&mut keyspace, Key { db, bytes, hash: hasher.hash(bytes) }, *kind, out)?;
+            }
+            (cursor, count) = ((next != 0).then_some(next), count + found.len() as u64);
+        }
+    }
+    Ok(count)
+}
+
+fn write_key(
+    keyspace: &mut Keyspace<'_>,
+    key: Key<'_>,
+    kind: Kind,
+    out: &mut impl Write,
+) -> Outcome {
+    let mut entry = keyspace.entry(key)?;
+    let deadline = entry.deadline();
+    match kind {
+        Kind::String => {
+            let mut value = Vec::new();
+            if let Some(mut text) = entry.string()? {
+                text.read(0..text.len(), |bytes| value.extend(bytes))?;
+            }
+            write(out, &[b"SET", key.bytes, &value])?;
+        }
+        Kind::List => write_rows(keyspace, key, (kind, "RPUSH"), out)?,
+        Kind::Set => write_rows(keyspace, key, (kind, "SADD"), out)?,
+        Kind::SortedSet => write_rows(keyspace, key, (kind, "ZADD"), out)?,
+        Kind::Hash => write_rows(keyspace, key, (kind, "HSET"), out)?,
+    }
+    if let Some(deadline) = deadline {
+        write(out, &[b"PEXPIREAT", key.bytes, deadline.to_string().as_bytes()])?;
+    }
+    Ok(())
+}
+
+fn write_rows(
+    keyspace: &mut Keyspace<'_>,
+    key: Key<'_>,
+    (kind, name): (Kind, &str),
+    out: &mut impl Write,
+) -> Outcome {
+    write(out, &[b"DEL", key.bytes])?;
+    let rows = keyspace.collection(key, &[kind])?;
+    let start = || vec![name.as_bytes().to_vec(), key.bytes.to_vec()];
+    let (mut command, mut seen, mut len) = (start(), 0, 0);
+    rows.visit(keyspace, 0..rows.len(), Direction::Forward, |member, value| -> Outcome {
+        if kind == Kind::SortedSet {
+            // The shortest form that reads back as the same number.
+            command.push(format!("{:?}", Score::of(value).get()).into());
+        }
+        command.push(member.into());
+        command.extend((kind == Kind::Hash).then(|| value.into()));
+        (seen, len) = (seen + 1, len + member.len() + value.len());
+        if seen % ROWS == 0 || seen == rows.len() || len >= ROWS_LEN {
+            let whole = std::mem::replace(&mut command, start());
+            write(out, &whole.iter().map(Vec::as_slice).collect::<Vec<_>>())?;
+            len = 0;
+        }
+        Ok(())
+    })
+}
+
+fn write(out: &mut impl Write, command: &[&[u8]]) -> io::Result<()> {
+    write!(out, "*{}\r\n", command.len())?;
+    for argument in command {
+        write!(out, "${}\r\n", argument.len())?;
+        out.write_all(argument)?;
+        out.write_all(b"\r\n")?;
+    }
+    Ok(())
+}

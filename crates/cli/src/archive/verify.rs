@@ -1,0 +1,23 @@
+//! `sealkv verify`: checks a backup offline.
+
+use super::{Archive, Source};
+use crate::failure::Failure;
+
+/// Check every byte of a backup with the owner's keys. It changes nothing
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  sealkv verify --dir store /backups/monday")]
+pub struct Args {
+    #[command(flatten)]
+    source: Source,
+}
+
+pub fn run(args: Args) -> Result<(), Failure> {
+    let archive = Archive::open(&args.source)?;
+    archive.read(|_| Ok(()))?;
+    crate::print(&format!(
+        "{} is whole. It holds store {} {}.",
+        args.source.backup.display(),
+        hex::encode(archive.receipt.store),
+        super::describe(&archive.receipt.head),
+    ))
+}

@@ -1,0 +1,58 @@
+//! `sealkv record`: shows the keeper's record, or moves it to etcd.
+
+use std::path::PathBuf;
+
+use sealkv_keeper::Store;
+use sealkv_keeper::record::{EtcdConfig, RecordBook};
+
+use crate::archive::{date, describe};
+use crate::failure::Failure;
+use crate::flags;
+
+const EXAMPLES: &str = "\
+Examples:
+  sealkv record --dir store
+  sealkv record --dir store --to-etcd https://etcd.example.com:2379 \\
+    --etcd-ca etcd.crt --etcd-cert keeper.crt --etcd-key keeper.key";
+
+/// Show the keeper's record, or move it to etcd for standby keepers. Stop the keeper first
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// The store's folder, from `sealkv init`
+    #[arg(long)]
+    dir: PathBuf,
+    /// A member of the etcd cluster to move it to; may be repeated
+    #[arg(long, value_name = "URL", value_parser = EtcdConfig::parse_endpoint)]
+    to_etcd: Vec<String>,
+    /// The certificate that etcd is verified against [default: the public web's]
+    #[arg(long, value_name = "FILE", requires = "to_etcd")]
+    etcd_ca: Option<PathBuf>,
+    /// The certificate that the keeper shows to etcd
+    #[arg(long, value_name = "FILE", requires_all = ["to_etcd", "etcd_key"])]
+    etcd_cert: Option<PathBuf>,
+    /// Its key
+    #[arg(long, value_name = "FILE", requires = "etcd_cert")]
+    etcd_key: Option<PathBuf>,
+}
+
+pub fn run(args: Args) -> Result<(), Failure> {
+    let store = Store::open(&args.dir.join(flags::OWNER))?;
+    let (_lock, mut book) = (store.lock()?, RecordBook::open(&store)?);
+    if !args.to_etcd.is_empty() {
+        let absolute = |path: PathBuf| std::path::absolute(&path).unwrap_or(path);
+        let [ca, cert, key] =
+            [args.etcd_ca, args.etcd_cert, args.etcd_key].map(|it| it.map(absolute));
+        let config = EtcdConfig { endpoints: args.to_etcd, ca, client: cert.zip(key) };
+        book = book.move_to_etcd(&store, &config)?;
+    }
+    let record = book.read()?;
+    crate::print(&format!(
+        "place: {}\nlineage: begun {}\nepoch: {}, {}\ndata: {}",
+        book.name(),
+        date(record.term.lineage),
+        record.term.epoch,
+        if record.stopped { "not running" } else { "running, or ended without notice" },
+        record.head.as_ref().map_or("none".into(), describe),
+    ))
+}

@@ -1,0 +1,283 @@
+//! The record of a store's term and head, which takes the place of a monotonic counter.
+//!
+//! Every change is a compare-and-swap, and is on stable storage before it is reported.
+
+mod embedded;
+mod etcd;
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use sealkv_policy::record::{Commit, Head, Record, Term};
+
+use embedded::Embedded;
+use etcd::Etcd;
+pub use etcd::EtcdConfig;
+
+use crate::{Store, StoreError, create_file};
+
+const EMBEDDED_FILE: &str = "record.redb";
+/// If this is there, the record is in etcd.
+const ETCD_FILE: &str = "record.toml";
+/// The first byte of a stored record.
+const FORMAT: u8 = 1;
+
+/// Where a store's record is kept.
+pub struct RecordBook {
+    place: Box<dyn Place>,
+    /// What was there at the last look. Only a swap that succeeds shows that it still is.
+    last: Option<Record>,
+}
+
+/// Why the record cannot be read or changed.
+#[derive(Debug, thiserror::Error)]
+pub enum RecordError {
+    /// It is not there. Starting afresh would let the host roll the data back.
+    #[error("the keeper's record is missing from {0}; make a new one with `sealkv restore`")]
+    Missing(String),
+    /// Its storage fails.
+    #[error("cannot use the keeper's record in {0}: {1}")]
+    Unusable(String, String),
+    /// Another keeper of this store is attending it.
+    #[error("standing by, since another keeper leads")]
+    Standby,
+    /// It names a newer term than that of the enclave.
+    #[error("the enclave is fenced: it has epoch {}, and the record has epoch {}{}",
+        .enclave.epoch, .record.epoch, if .enclave.lineage == .record.lineage { "" } else { " of another lineage" })]
+    Fenced {
+        /// The enclave's.
+        enclave: Term,
+        /// The record's.
+        record: Term,
+    },
+}
+
+type Outcome<T> = Result<T, Box<dyn std::error::Error>>;
+
+/// One value on stable storage.
+trait Place: Send {
+    fn name(&self) -> String;
+
+    fn get(&mut self) -> Outcome<Option<Vec<u8>>>;
+
+    /// Stores `new` if `old` is there, and says whether it was.
+    fn swap(&mut self, old: Option<&[u8]>, new: &[u8]) -> Outcome<bool>;
+
+    /// Whether this keeper is the one to attend the enclave. Safety never rests on it.
+    fn lead(&mut self) -> Outcome<bool> {
+        Ok(true)
+    }
+}
+
+impl RecordBook {
+    /// Opens the record of `store`. The caller must hold the store's lock.
+    pub fn open(store: &Store) -> Result<Self, StoreError> {
+        let etcd = store.folder().join(ETCD_FILE);
+        Ok(if etcd.exists() {
+            Self::at(Etcd::new(&EtcdConfig::read(&etcd)?, store.identity().store)?)
+        } else {
+            Self::at(Embedded::at(store.folder().join(EMBEDDED_FILE)))
+        })
+    }
+
+    /// Makes the record of a new store in `folder`.
+    pub(crate) fn create(folder: &Path) -> Result<(), RecordError> {
+        Self::at(Embedded::at(folder.join(EMBEDDED_FILE))).restore(None, 0).map(drop)
+    }
+
+    fn at(place: impl Place + 'static) -> Self {
+        Self { place: Box::new(place), last: None }
+    }
+
+    /// Where it is, for people.
+    pub fn name(&self) -> String {
+        self.place.name()
+    }
+
+    /// The record as it is now.
+    pub fn read(&mut self) -> Result<Record, RecordError> {
+        self.last = None;
+        let bytes = self.place.get().map_err(|error| self.unusable(error))?;
+        let record = match &bytes.ok_or_else(|| RecordError::Missing(self.name()))?[..] {
+            [FORMAT, body @ ..] => postcard::from_bytes(body).map_err(|error| self.unusable(error)),
+            other => Err(self.unusable(format!(
+                "it has format {}, and this release reads format {FORMAT}",
+                other.first().unwrap_or(&0)
+            ))),
+        };
+        record.inspect(|&record| self.last = Some(record))
+    }
+
+    /// Fails unless this keeper is the one to attend the enclave.
+    pub(crate) fn lead(&mut self) -> Result<(), RecordError> {
+        let leads = self.place.lead().map_err(|error| self.unusable(error))?;
+        leads.then_some(()).ok_or(RecordError::Standby)
+    }
+
+    /// Raises the epoch, which fences every older enclave. Returns the record before and after.
+    pub(crate) fn begin_term(&mut self, clock_cap_millis: u64) -> Result<[Record; 2], RecordError> {
+        self.update(|old| {
+            // What an earlier enclave may have seen still counts, if its successor never served.
+            let earlier = if old.stopped { 0 } else { old.clock_cap_millis };
+            let term = Term { epoch: old.term.epoch + 1, ..old.term };
+            Ok(Record {
+                term,
+                stopped: false,
+                clock_cap_millis: clock_cap_millis.max(earlier),
+                ..old
+            })
+        })
+    }
+
+    /// Fails unless `term` is the newest.
+    pub(crate) fn check(&mut self, term: Term) -> Result<Record, RecordError> {
+        self.read().and_then(|record| in_term(record, term))
+    }
+
+    /// Notes a cap on the host's clock, before the enclave is given it.
+    pub(crate) fn raise_cap(&mut self, term: Term, millis: u64) -> Result<(), RecordError> {
+        let raise =
+            |old: Record| Record { clock_cap_millis: old.clock_cap_millis.max(millis), ..old };
+        self.update(|old| in_term(old, term).map(raise)).map(drop)
+    }
+
+    /// Records a commit, unless it or a later one is there. Returns the record before and after.
+    pub(crate) fn commit(
+        &mut self,
+        term: Term,
+        commit: &Commit,
+    ) -> Result<[Record; 2], RecordError> {
+        let progress = |head: Option<Head>| head.map(|it| (it.end.sequence, it.manifest.first));
+        self.update(|old| {
+            let is_news = progress(commit.head) > progress(old.head)
+                || (commit.last && progress(commit.head) == progress(old.head));
+            let new = Record { head: commit.head, stopped: commit.last, ..old };
+            in_term(if is_news { new } else { old }, term)
+        })
+    }
+
+    /// Starts a new lineage from `head`, later than the record's and than `after`. It works even
+    /// if the record is missing. Every running enclave is fenced.
+    pub fn restore(&mut self, head: Option<Head>, after: u64) -> Result<Record, RecordError> {
+        loop {
+            let old = match self.read() {
+                Err(RecordError::Missing(_)) => None,
+                other => Some(other?),
+            };
+            let lineage = unix_millis().max(after.max(old.map_or(0, |it| it.term.lineage)) + 1);
+            let latest = old.and_then(|old| old.head).map_or(0, |head| head.unix_millis);
+            let new = Record {
+                term: Term { lineage, epoch: 0 },
+                head: head.map(|it| Head { unix_millis: it.unix_millis.max(latest), ..it }),
+                stopped: old.is_none_or(|old| old.stopped),
+                clock_cap_millis: old.map_or(0, |old| old.clock_cap_millis),
+            };
+            if self.swap(old, new)? {
+                return Ok(new);
+            }
+        }
+    }
+
+    /// Moves the record of `store` to etcd, where standby keepers can share it.
+    pub fn move_to_etcd(mut self, store: &Store, config: &EtcdConfig) -> Result<Self, StoreError> {
+        let [embedded, file]: [PathBuf; 2] =
+            [EMBEDDED_FILE, ETCD_FILE].map(|it| store.folder().join(it));
+        if file.exists() {
+            return Err(StoreError::Exists(file));
+        }
+        let (record, mut etcd) =
+            (self.read()?, Self::at(Etcd::new(config, store.identity().store)?));
+        if !etcd.swap(None, record)? && etcd.read()? != record {
+            return Err(etcd.unusable("it already holds another record for this store").into());
+        }
+        create_file(&file, 0o600, &config.render())?;
+        let removed = store.sync_folder().and_then(|()| fs::remove_file(embedded));
+        removed.map_err(|error| self.unusable(error))?;
+        Ok(etcd)
+    }
+
+    fn update(
+        &mut self,
+        change: impl Fn(Record) -> Result<Record, RecordError>,
+    ) -> Result<[Record; 2], RecordError> {
+        // A swap from what was last seen saves a read. Any other answer needs a fresh one.
+        if let Some((old, Ok(new))) = self.last.map(|old| (old, change(old)))
+            && new != old
+            && self.swap(Some(old), new)?
+        {
+            return Ok([old, new]);
+        }
+        loop {
+            let old = self.read()?;
+            let new = change(old)?;
+            if new == old || self.swap(Some(old), new)? {
+                return Ok([old, new]);
+            }
+        }
+    }
+
+    fn swap(&mut self, old: Option<Record>, new: Record) -> Result<bool, RecordError> {
+        let encode =
+            |record| postcard::to_extend(&record, vec![FORMAT]).expect("a vector can grow");
+        self.last = None;
+        let swapped = self.place.swap(old.map(encode).as_deref(), &encode(new));
+        swapped.inspect(|&done| self.last = done.then_some(new)).map_err(|it| self.unusable(it))
+    }
+
+    fn unusable(&self, cause: impl ToString) -> RecordError {
+        RecordError::Unusable(self.name(), cause.to_string())
+    }
+}
+
+fn in_term(record: Record, term: Term) -> Result<Record, RecordError> {
+    let fenced = RecordError::Fenced { enclave: term, record: record.term };
+    (record.term == term).then_some(record).ok_or(fenced)
+}
+
+/// The keeper's clock.
+pub(crate) fn unix_millis() -> u64 {
+    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as u64
+}
+
+#[cfg(test)]
+mod tests {
+    use sealkv_policy::record::{Position, Segment};
+
+    use super::*;
+
+    fn commit(sequence: u64, last: bool) -> Commit {
+        let segment = Segment { first: 0, generation: 1, digest: [1; 32] };
+        let end = Position { segment, sequence, hash: [2; 32] };
+        Commit { ticket: 1, head: Some(Head { manifest: segment, end, unix_millis: 5 }), last }
+    }
+
+    #[test]
+    fn a_head_only_moves_on_and_only_in_the_newest_term() {
+        let dir = tempfile::tempdir().unwrap();
+        let open = || RecordBook::at(Embedded::at(dir.path().join(EMBEDDED_FILE)));
+        assert!(matches!(open().begin_term(9), Err(RecordError::Missing(_))));
+        assert_eq!(fs::read_dir(&dir).unwrap().count(), 0);
+        RecordBook::create(dir.path()).unwrap();
+
+        let mut book = open();
+        let old = book.begin_term(2_000).unwrap()[1].term;
+        for sequence in [10, 10, 30, 20] {
+            book.commit(old, &commit(sequence, false)).unwrap();
+        }
+        drop(book);
+        let mut book = open();
+        let [before, after] = book.begin_term(100).unwrap();
+        assert_eq!((before.stopped, after.head), (false, commit(30, false).head));
+        assert_eq!(after.clock_cap_millis, 2_000);
+        for sequence in [30, 40] {
+            let refused = book.commit(old, &commit(sequence, false));
+            assert!(matches!(refused, Err(RecordError::Fenced { .. })));
+        }
+        assert!(book.commit(after.term, &commit(30, true)).unwrap()[1].stopped);
+
+        let restored = book.restore(commit(10, false).head, 0).unwrap();
+        assert!(restored.term > after.term && book.check(after.term).is_err());
+        assert_eq!(book.begin_term(100).unwrap()[1].head, commit(10, false).head);
+    }
+}
