@@ -15,6 +15,7 @@ mod expiry;
 mod generator;
 mod ordered;
 mod pair;
+mod persistence;
 mod reference;
 mod rules;
 mod seeded;

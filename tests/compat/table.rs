@@ -15,13 +15,14 @@ use crate::words::Words;
 const NAMED_TESTS: &[&str] = &[
     include_str!("connection.rs"),
     include_str!("ordered.rs"),
+    include_str!("persistence.rs"),
     include_str!("sizes.rs"),
     include_str!("table.rs"),
 ];
 
 /// The flags that sealkv reports. Redis's others are about scripts, replicas and loading.
-const FLAGS: [&str; 7] =
-    ["write", "readonly", "denyoom", "admin", "fast", "no_auth", "movablekeys"];
+const FLAGS: [&str; 8] =
+    ["write", "readonly", "denyoom", "admin", "fast", "no_auth", "no_multi", "movablekeys"];
 
 /// Commands that Redis does not have.
 const OWN: &[&str] = &["range"];

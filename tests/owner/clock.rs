@@ -1,23 +1,20 @@
 //! A host whose clock lies. The server is unchanged: a preloaded library bends what it reads.
 
 use std::fs;
-use std::process::Command;
 use std::thread::sleep;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use sealkv_testkit::{Client, Process, Value};
+use sealkv_testkit::{Client, Value};
 
-use crate::support::{Deployment, Host, Owner, in_repository, is_locked, when_unlocked};
+use crate::support::{Deployment, Host, Owner, is_locked, when_unlocked};
 
 const CAP: Duration = Duration::from_secs(60);
 
 fn deploy(lease: &str) -> Deployment {
     let owner = Owner::new().with(&format!("lease = {{ heartbeat = '100ms', {lease} }}"));
-    let (library, source) = (owner.path("clock.so"), in_repository("tests/owner/support/clock.c"));
-    Process::output(Command::new("cc").args(["-shared", "-fPIC", "-o"]).args([&library, &source]));
     fs::write(owner.path("clock"), "0").unwrap();
     let mut serve = owner.serve_command();
-    serve.env("LD_PRELOAD", library).env("CLOCK_FILE", owner.path("clock"));
+    serve.env("LD_PRELOAD", owner.compile("clock")).env("CLOCK_FILE", owner.path("clock"));
     owner.attend(Host::start(&serve))
 }
 

@@ -154,7 +154,7 @@ fn a_bad_flag_gets_one_line_with_the_cause_and_the_fix() {
         ("dev --port -1", &["--port", "65535"]),
         ("dev --workers 0", &["--workers", "1..=64"]),
         ("dev --mode sgx", &["--mode", "sim, native"]),
-        ("dev --durability strict", &["--durability", "none"]),
+        ("dev --durability always", &["--durability", "durable"]),
         ("dev --memory-limit lots", &["--memory-limit", "such as"]),
         ("dev --port 0 --image absent.sgxs", &["absent.sgxs", "cargo xtask build"]),
         ("dev --port 0 --mode native --image a.sgxs", &["leave out"]),

@@ -10,5 +10,6 @@ mod lease;
 mod policy;
 mod real_evidence;
 mod release;
+mod storage;
 mod support;
 mod users;

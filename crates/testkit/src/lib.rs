@@ -15,6 +15,7 @@
 
 mod client;
 mod process;
+mod relay;
 mod server;
 mod valkey;
 mod value;
@@ -26,7 +27,8 @@ use std::time::{Duration, Instant};
 
 pub use client::{Client, Tls, encode};
 pub use process::Process;
-pub use server::{Builder, Server};
+pub use relay::Relay;
+pub use server::{Builder, OPEN_USER, Server};
 pub use valkey::Valkey;
 pub use value::Value;
 

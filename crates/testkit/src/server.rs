@@ -9,7 +9,8 @@ use tempfile::TempDir;
 
 use crate::{Client, Process, Tls, binary, eventually, image};
 
-const OPEN_USER: &str = "\n[users.default]\nno_password = true\nrules = [\"~*\", \"+@all\"]\n";
+/// A policy's table for a `default` user who may do anything.
+pub const OPEN_USER: &str = "\n[users.default]\nno_password = true\nrules = [\"~*\", \"+@all\"]\n";
 
 type Edit = Box<dyn FnOnce(String) -> String>;
 

@@ -1,7 +1,6 @@
 //! A store as it is deployed, and stand-ins for what a host could put in its place.
 
 mod impostor;
-mod relay;
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -15,7 +14,7 @@ use sealkv_testkit::{Client, Process, Tls, Value, eventually, image, sealkv};
 use tempfile::TempDir;
 
 pub use impostor::{Impostor, evidence};
-pub use relay::Relay;
+pub use sealkv_testkit::Relay;
 
 /// What the server under test measures as, in hex. Native mode reports zeros.
 pub static MEASUREMENT: LazyLock<String> = LazyLock::new(|| {
@@ -99,6 +98,15 @@ impl Owner {
 
     pub fn serve(&self) -> Host {
         Host::start(&self.serve_command())
+    }
+
+    /// Builds `NAME.c` in this folder as a library to preload, with GCC's analyzer as its linter.
+    pub fn compile(&self, name: &str) -> PathBuf {
+        let source = in_repository(&format!("tests/owner/support/{name}.c"));
+        let library = self.path(&format!("{name}.so"));
+        let flags = "-Wall -Wextra -Werror -fanalyzer -shared -fPIC -o".split(' ');
+        Process::output(Command::new("gcc").args(flags).args([&library, &source]));
+        library
     }
 
     pub fn tls(&self) -> Tls {

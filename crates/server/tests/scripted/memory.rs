@@ -94,6 +94,7 @@ fn with_the_client_budget_spent_small_requests_and_the_keeper_are_served() {
     assert_eq!(host.peers[late].plaintext, b"-ERR max number of clients reached\r\n");
     assert_eq!(host.run(client, "SET k v"), Value::ok());
     host.provision(open_policy());
-    assert_eq!(host.keeper.heard.pop(), Some(ToKeeper::Provisioned { started_empty: false }));
+    let term = Some(host.keeper.record.get().term);
+    assert_eq!(host.keeper.heard.pop(), Some(ToKeeper::Provisioned { term }));
     assert_eq!(host.change_policy(open_policy()), ToKeeper::PolicyApplied);
 }

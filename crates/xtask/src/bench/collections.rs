@@ -21,7 +21,7 @@ pub fn run(programs: &Programs, load: Load) -> Result<()> {
 }
 
 fn beside_valkey(programs: &Programs, load: Load) -> Result<()> {
-    let servers = [Subject::sealkv(programs, &[]), Subject::valkey(programs)?];
+    let servers = [Subject::sealkv(programs, &[]), Subject::valkey(programs, &[])?];
     servers.iter().try_for_each(Subject::pin)?;
     print_heading(&format!("Collections: {load}"), ["sealkv", "Valkey"]);
     let tests =

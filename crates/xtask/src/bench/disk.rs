@@ -26,7 +26,8 @@ pub fn run(programs: &Programs, cgroup: &Path) -> Result<()> {
 
     let built = &programs.sealkv;
     let builder = Server::builder().binary(built.program.clone()).image(Some(built.image.clone()));
-    let server = builder.memory_dir().setting(r#"cache = "15MB""#).start();
+    let server =
+        builder.memory_dir().setting(r#"cache = "15MB""#).flags(["--durability=none"]).start();
     fs::write(cgroup.join("cgroup.procs"), server.process().id().to_string())
         .with_context(|| format!("cannot move the server into {cgroup:?}"))?;
 

@@ -13,7 +13,7 @@ pub fn run(programs: &Programs, keys: u64) -> Result<()> {
     println!("\nMemory: {keys} keys of 16 B, {VALUE_LEN} B values, the whole process\n");
     println!("| Server | Resident MiB | Bytes a key | To Valkey | Load s | Read back s |");
     println!("|---|--:|--:|--:|--:|--:|");
-    let valkey = measure("Valkey", Subject::valkey(programs)?, keys, None)?;
+    let valkey = measure("Valkey", Subject::valkey(programs, &[])?, keys, None)?;
     for (name, settings) in [("sealkv", &[][..]), ("sealkv, 15 MB cache", &[r#"cache = "15MB""#])] {
         measure(name, Subject::sealkv(programs, settings), keys, Some(valkey))?;
     }

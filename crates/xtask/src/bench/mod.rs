@@ -4,9 +4,11 @@ mod client;
 mod collections;
 mod disk;
 mod driver;
+mod durability;
 mod measure;
 mod memory;
 mod speed;
+mod split;
 mod subject;
 mod ycsb;
 
@@ -21,7 +23,7 @@ use crate::{Built, image, tools};
 pub struct Options {
     /// The parts to run [default: all]
     parts: Vec<Part>,
-    /// How many keys to load [default: 1,000,000 for speed, 10,000,000 for memory and ycsb]
+    /// How many keys to load [default: 1,000,000 for speed, 10,000,000 for memory, ycsb and recovery]
     #[arg(long, value_parser = clap::value_parser!(u64).range(1..1_000_000_000_000))]
     keys: Option<u64>,
     #[command(flatten)]
@@ -44,6 +46,10 @@ enum Part {
     Collections,
     /// YCSB A to F, on an ordered database and on a hash one
     Ycsb,
+    /// SET with each write stored, beside Valkey's append-only file, and with a distant keeper
+    Durability,
+    /// The pauses during a checkpoint, and the time to start from one
+    Recovery,
     /// Data in a file, four times the memory that the process may use. It needs --cgroup
     Disk,
     /// The cache and the index alone
@@ -75,6 +81,12 @@ pub fn run(options: &Options) -> Result<()> {
         }
         if wants(Part::Ycsb) {
             ycsb::run(&programs, options.keys.unwrap_or(10_000_000), options.load)?;
+        }
+        if wants(Part::Durability) {
+            durability::writes(&programs, options.load)?;
+        }
+        if wants(Part::Recovery) {
+            durability::recovery(&programs, options.keys.unwrap_or(10_000_000))?;
         }
         if let Some(cgroup) = options.cgroup.as_ref().filter(|_| wants(Part::Disk)) {
             disk::run(&programs, cgroup)?;

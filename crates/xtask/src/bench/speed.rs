@@ -10,7 +10,7 @@ use crate::shell::say;
 
 pub fn run(programs: &Programs, keys: u64, load: Load) -> Result<()> {
     say(format!("loading {keys} keys into each server"));
-    let servers = [Subject::sealkv(programs, &[]), Subject::valkey(programs)?];
+    let servers = [Subject::sealkv(programs, &[]), Subject::valkey(programs, &[])?];
     for server in &servers {
         server.load(keys)?;
         server.pin()?;

@@ -4,14 +4,15 @@ use std::fs;
 use std::net::{Ipv4Addr, TcpListener};
 use std::path::PathBuf;
 use std::process::Command;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use sealkv_testkit::{Client, Process, Server, Tls, Value};
 use tempfile::TempDir;
 
 use super::Programs;
 use super::measure::cores;
+use super::split::Split;
 use crate::shell::Run;
 
 pub const VALUE_LEN: usize = 128;
@@ -21,41 +22,65 @@ const BATCH: u64 = 10_000;
 /// Serves TLS on loopback until it is dropped.
 pub enum Subject {
     Sealkv(Server),
+    Split(Split),
     Valkey { process: Process, port: u16, dir: TempDir },
 }
 
 impl Subject {
-    /// The image with one worker, and these lines added to its policy.
+    /// The image with one worker, storing nothing, and these lines added to its policy.
     pub fn sealkv(programs: &Programs, settings: &[&str]) -> Self {
         let built = &programs.sealkv;
-        let builder =
-            Server::builder().binary(built.program.clone()).image(Some(built.image.clone()));
+        let builder = Server::builder()
+            .binary(built.program.clone())
+            .image(Some(built.image.clone()))
+            .flags(["--durability=none"]);
         Self::Sealkv(settings.iter().fold(builder, |builder, line| builder.setting(line)).start())
     }
 
-    /// Valkey with its defaults, less persistence.
-    pub fn valkey(programs: &Programs) -> Result<Self> {
+    /// Valkey with its defaults, less persistence, and then these flags.
+    pub fn valkey(programs: &Programs, more: &[&str]) -> Result<Self> {
         let dir = TempDir::new()?;
         let certificate = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 \
              -keyout tls.key -out tls.crt -subj /CN=localhost -addext subjectAltName=DNS:localhost \
              -addext basicConstraints=critical,CA:FALSE";
         Process::output(Command::new("openssl").args(certificate.split(' ')).current_dir(&dir));
+        Self::valkey_in(programs, dir, more)
+    }
 
+    fn valkey_in(programs: &Programs, dir: TempDir, more: &[&str]) -> Result<Self> {
         let port = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?.port();
         let flags = format!(
             "--bind 127.0.0.1 --port 0 --tls-port {port} --tls-cert-file tls.crt --tls-key-file \
              tls.key --tls-auth-clients no"
         );
         let mut server = Command::new(programs.valkey.join("valkey-server"));
-        let process =
-            Process::spawn(server.args(flags.split(' ')).args(["--save", ""]).current_dir(&dir));
+        let process = Process::spawn(
+            server.args(flags.split(' ')).args(["--save", ""]).args(more).current_dir(&dir),
+        );
         process.wait_for("Ready to accept connections");
         Ok(Self::Valkey { process, port, dir })
+    }
+
+    /// Stops it, and starts it on what it has saved. Also returns how long the start took.
+    pub fn restart(self, programs: &Programs) -> Result<(Self, Duration)> {
+        match self {
+            Self::Sealkv(_) => bail!("this server stores nothing"),
+            Self::Split(split) => {
+                let (dir, start) = (split.stop()?, Instant::now());
+                Ok((Self::Split(Split::start_in(programs, dir, Duration::ZERO)?), start.elapsed()))
+            }
+            Self::Valkey { process, dir, .. } => {
+                drop(process);
+                let start = Instant::now();
+                Ok((Self::valkey_in(programs, dir, &[])?, start.elapsed()))
+            }
+        }
     }
 
     pub fn port(&self) -> u16 {
         match self {
             Self::Sealkv(server) => server.port(),
+            Self::Split(split) => split.port,
             Self::Valkey { port, .. } => *port,
         }
     }
@@ -64,6 +89,7 @@ impl Subject {
     pub fn ca(&self) -> PathBuf {
         match self {
             Self::Sealkv(server) => server.ca(),
+            Self::Split(split) => split.ca(),
             Self::Valkey { dir, .. } => dir.path().join("tls.crt"),
         }
     }
@@ -71,6 +97,7 @@ impl Subject {
     pub fn pid(&self) -> u32 {
         match self {
             Self::Sealkv(server) => server.process().id(),
+            Self::Split(split) => split.host.id(),
             Self::Valkey { process, .. } => process.id(),
         }
     }
@@ -156,7 +183,7 @@ pub fn status_field(process: &str, name: &str) -> Result<String> {
 }
 
 /// Sixteen bytes, as valkey-benchmark makes them.
-fn key(n: u64) -> String {
+pub fn key(n: u64) -> String {
     format!("key:{n:012}")
 }
 

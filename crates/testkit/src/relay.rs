@@ -1,9 +1,12 @@
 //! The network between keeper and host. It keeps its port while hosts come and go.
 
+use std::io::{Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
-use std::sync::{Arc, Mutex};
-use std::{io, thread};
+use std::sync::{Arc, Mutex, mpsc};
+use std::thread;
+use std::time::{Duration, Instant};
 
+/// Passes connections from its own port on loopback to another.
 pub struct Relay {
     port: u16,
     state: Arc<Mutex<State>>,
@@ -15,7 +18,13 @@ struct State {
 }
 
 impl Relay {
+    /// Starts one that adds no delay.
     pub fn to(target: u16) -> Self {
+        Self::delayed(target, Duration::ZERO)
+    }
+
+    /// Starts one that holds all bytes for `delay`, each way.
+    pub fn delayed(target: u16, delay: Duration) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let state = Arc::new(Mutex::new(State { target: Some(target), open: Vec::new() }));
         let relay = Self { port: listener.local_addr().unwrap().port(), state: state.clone() };
@@ -25,8 +34,8 @@ impl Relay {
                 let far =
                     state.target.and_then(|port| TcpStream::connect(("127.0.0.1", port)).ok());
                 if let Some(far) = far {
-                    pump(&near, &far);
-                    pump(&far, &near);
+                    pump(&near, &far, delay);
+                    pump(&far, &near, delay);
                     state.open.extend([near, far]);
                 }
             }
@@ -34,6 +43,7 @@ impl Relay {
         relay
     }
 
+    /// Its own port.
     pub fn port(&self) -> u16 {
         self.port
     }
@@ -53,11 +63,21 @@ impl Relay {
     }
 }
 
-fn pump(from: &TcpStream, to: &TcpStream) {
+fn pump(from: &TcpStream, to: &TcpStream, delay: Duration) {
     let (mut from, mut to) = (from.try_clone().unwrap(), to.try_clone().unwrap());
     to.set_nodelay(true).unwrap();
+    let (sender, in_flight) = mpsc::channel();
     thread::spawn(move || {
-        let _ends_either_way = io::copy(&mut from, &mut to);
+        let mut buffer = vec![0; 64 << 10];
+        while let Ok(len @ 1..) = from.read(&mut buffer)
+            && sender.send((Instant::now() + delay, buffer[..len].to_vec())).is_ok()
+        {}
+    });
+    thread::spawn(move || {
+        let _ends_either_way = in_flight.iter().try_for_each(|(due, bytes)| {
+            thread::sleep(due.saturating_duration_since(Instant::now()));
+            to.write_all(&bytes)
+        });
         to.shutdown(Shutdown::Both)
     });
 }
