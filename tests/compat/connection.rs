@@ -102,8 +102,7 @@ fn info_time_and_config() {
             [ours, theirs].iter().all(|info| info["db0"].starts_with("keys=2,expires=1,avg_ttl="))
         );
 
-        for name in ["databases", "save", "appendonly", "maxmemory", "proto-max-bulk-le?", "nosuch"]
-        {
+        for name in ["databases", "save", "maxmemory", "proto-max-bulk-le?", "nosuch"] {
             link.run(&format!("CONFIG GET {name}"));
         }
         link.run("CONFIG; CONFIG GET; CONFIG SET x; CONFIG GET timeout timeout");

@@ -248,7 +248,12 @@ impl Link<'_> {
                 let [Value::Bulk(cursor), page @ Value::Array(_)] = reply.items() else {
                     panic!("not a page: {reply:?}");
                 };
-                found.extend(groups(page, width));
+                let mut page = page.items().to_vec();
+                // From a large sorted set, the peer's scores have more digits than they need.
+                for score in page.iter_mut().skip(1).step_by(2).filter(|_| command.is("ZSCAN")) {
+                    *score = Value::bulk((score.text().parse::<f64>().unwrap() + 0.0).to_string());
+                }
+                found.extend(groups(&Value::Array(page), width));
                 if cursor == b"0" {
                     return found;
                 }

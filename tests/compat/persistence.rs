@@ -11,7 +11,7 @@ fn saving_and_waiting() {
     let is_idle = |info: Value| !info.text().contains("_in_progress:1");
     assert_eq!(link.theirs.run("CONFIG SET appendonly yes appendfsync always"), Value::ok());
     for line in [
-        "SET key value; WAIT 0 0; WAIT 1 10; WAIT x 0; WAIT 0 -1; WAIT 0 x",
+        "CONFIG GET appendonly; SET key value; WAIT 0 0; WAIT 1 10; WAIT x 0; WAIT 0 -1; WAIT 0 x",
         "WAITAOF 1 0 0; WAITAOF 0 1 10; WAITAOF 2 0 0; WAITAOF 0 -1 0; WAITAOF x 0 0; WAITAOF 1 0 -1",
         "SAVE; SAVE now; MULTI; SAVE; EXEC; BGSAVE a b",
         "BGSAVE",

@@ -20,9 +20,10 @@ const NAMED_TESTS: &[&str] = &[
     include_str!("table.rs"),
 ];
 
-/// The flags that sealkv reports. Redis's others are about scripts, replicas and loading.
-const FLAGS: [&str; 8] =
-    ["write", "readonly", "denyoom", "admin", "fast", "no_auth", "no_multi", "movablekeys"];
+/// The flags that sealkv reports. Redis's others are about scripts, replicas and loading, except
+/// `no_multi`, which Valkey gives to more commands.
+const FLAGS: [&str; 7] =
+    ["write", "readonly", "denyoom", "admin", "fast", "no_auth", "movablekeys"];
 
 /// Commands that Redis does not have.
 const OWN: &[&str] = &["range"];
@@ -41,6 +42,11 @@ pub fn generated_names() -> BTreeSet<String> {
         }
     }
     rules().flat_map(|(_, text)| first_words(&template::parse(text))).collect()
+}
+
+/// Valkey counts these as `@blocking`.
+fn is_recategorized(pair: &Pair, name: &str) -> bool {
+    pair.is_valkey && ["wait", "waitaof"].contains(&name)
 }
 
 fn names(reply: &Value) -> BTreeSet<String> {
@@ -79,6 +85,10 @@ fn arity_flags_keys_and_categories_are_the_peers() {
                 assert_eq!(row.len(), 10);
                 if let Value::Array(flags) | Value::Set(flags) = &mut row[2] {
                     flags.retain(|flag| FLAGS.contains(&flag.text()));
+                }
+                if let Value::Array(categories) | Value::Set(categories) = &mut row[6] {
+                    categories
+                        .retain(|it| !(is_recategorized(&pair, &name) && it.text() == "@blocking"));
                 }
                 row.into_iter().take(7).map(Value::sorted).collect::<Vec<_>>()
             });
@@ -136,7 +146,7 @@ fn the_table_is_listed_counted_and_filtered() {
         let (ours, theirs) = link.exchange(&Command::parse(&line));
         let [ours, theirs] = [ours, theirs].map(|reply| {
             let mut shared = &names(&reply) & &all;
-            shared.retain(|name| !OWN.contains(&name.as_str()));
+            shared.retain(|name| !OWN.contains(&name.as_str()) && !is_recategorized(&pair, name));
             shared
         });
         assert_eq!(ours, theirs, "{line}");

@@ -63,6 +63,20 @@ const DIFFERENCES: &[Difference] = &[
         example: "LREM k -9223372036854775808 x", reply: ":0",
         excuse: Excuse::Unsent(|command, _| command.is("LREM") && command.integer(2) == Some(i64::MIN)),
     },
+    // In a large sorted set, Valkey counts a negative offset from the far end.
+    Difference {
+        example: "ZADD k 0 a-member-that-is-too-long-for-a-small-sorted-set-since-it-has-over-64-bytes; \
+                  ZRANGEBYSCORE k 0 0 LIMIT -1 1", reply: "*[]",
+        excuse: Excuse::Unsent(|command, _| {
+            let is_negative = |words: &[Vec<u8>]| words[0].eq_ignore_ascii_case(b"LIMIT") && words[1].starts_with(b"-");
+            command.name().starts_with('Z') && command.name().contains("RANGE") && command.0.windows(2).any(is_negative)
+        }),
+    },
+    // Valkey names the command.
+    Difference {
+        example: "MULTI; SAVE", reply: "-ERR Command not allowed inside a transaction",
+        excuse: Excuse::Reply(|_, ours, theirs| [ours, theirs].iter().all(|it| it.ends_with(" not allowed inside a transaction"))),
+    },
     // Valkey reads no hexadecimal score, and so cannot sort by one that was stored.
     Difference {
         example: "ZINCRBY k 0x10 m", reply: "$\"16\"",

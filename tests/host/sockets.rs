@@ -92,15 +92,17 @@ fn the_file_limit_is_raised() {
 fn a_server_out_of_descriptors_serves_on_and_recovers() {
     let server = Server::start();
     let mut client = server.client();
-    let (pid, limit) = (server.process().id(), open_files(&server) + 10);
+    let (pid, limit) = (server.process().id(), open_files(&server) + 20);
     Process::output(Command::new("prlimit").args([format!("--pid={pid}"), format!("-n{limit}")]));
 
     let connect = |_| TcpStream::connect((Ipv4Addr::LOCALHOST, server.port())).unwrap();
     let crowd: Vec<_> = (0..50).map(connect).collect();
-    eventually("every descriptor to be taken", || (open_files(&server) >= limit).then_some(()));
+    eventually("all but the spare ones to be taken", || {
+        (open_files(&server) >= limit - 8).then_some(())
+    });
     assert_eq!(client.run("SET still served"), Value::ok());
 
     drop(crowd);
     assert_eq!(server.client().run("GET still"), Value::bulk("served"));
-    eventually("the sockets to be freed", || (open_files(&server) <= limit - 10).then_some(()));
+    eventually("the sockets to be freed", || (open_files(&server) <= limit - 16).then_some(()));
 }

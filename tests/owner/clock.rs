@@ -11,7 +11,9 @@ use crate::support::{Deployment, Host, Owner, is_locked, when_unlocked};
 const CAP: Duration = Duration::from_secs(60);
 
 fn deploy(lease: &str) -> Deployment {
-    let owner = Owner::new().with(&format!("lease = {{ heartbeat = '100ms', {lease} }}"));
+    // Stored writes would wait for the keeper, and so hide what the lease allows.
+    let lease = format!("lease = {{ heartbeat = '100ms', {lease} }}");
+    let owner = Owner::new().with("durability = 'none'").with(&lease);
     fs::write(owner.path("clock"), "0").unwrap();
     let mut serve = owner.serve_command();
     serve.env("LD_PRELOAD", owner.compile("clock")).env("CLOCK_FILE", owner.path("clock"));

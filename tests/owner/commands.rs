@@ -15,16 +15,16 @@ fn mode(path: &Path) -> u32 {
     path.metadata().unwrap().permissions().mode() & 0o777
 }
 
-fn private_files(owner: &Owner) -> BTreeMap<PathBuf, String> {
+fn private_files(owner: &Owner) -> BTreeMap<PathBuf, Vec<u8>> {
     let paths = fs::read_dir(owner.path("owner")).unwrap().map(|file| file.unwrap().path());
-    paths.map(|path| (path.clone(), fs::read_to_string(path).unwrap())).collect()
+    paths.map(|path| (path.clone(), fs::read(path).unwrap())).collect()
 }
 
 #[test]
 fn init_keeps_secrets_private_and_out_of_the_hosts_config() {
     let owner = Owner::init(&[]);
     let files = private_files(&owner);
-    assert_eq!(files.len(), 6);
+    assert_eq!(files.len(), 7);
     assert_eq!(mode(&owner.path("owner")), 0o700);
     files.keys().for_each(|path| assert_eq!(mode(path), 0o600, "{path:?}"));
 

@@ -49,7 +49,7 @@ fn the_keeper_gives_up_on_a_silent_connection() {
 
 #[test]
 fn the_keeper_reports_a_restart_that_emptied_the_store() {
-    let mut store = Owner::new().deploy();
+    let mut store = Owner::new().with("durability = 'none'").deploy();
     assert_eq!(store.admin().run("SET key value"), Value::ok());
     store.relay.cut();
     store.host.process.signal("TERM");

@@ -2,6 +2,7 @@
 
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
+use std::os::fd::{AsFd, AsRawFd};
 use std::sync::Arc;
 use std::sync::mpsc::Sender;
 
@@ -16,6 +17,7 @@ const ACCEPTS_PER_TURN: usize = 64;
 const BACKLOG: i32 = 16_384;
 /// After this long in silence the kernel probes a peer, so that one that vanished frees its place.
 const KEEPALIVE: std::time::Duration = std::time::Duration::from_secs(300);
+const SPARE_DESCRIPTORS: u64 = 8;
 
 pub type Accepted = (TcpStream, SocketAddr);
 
@@ -60,6 +62,10 @@ impl Listener {
             if !self.is_ready() {
                 return;
             }
+            if !self.has_descriptors() {
+                self.state = State::Starved;
+                return;
+            }
             match self.socket.accept().map_err(|error| error.kind()) {
                 Ok(accepted) => self.hand_over(accepted),
                 Err(ErrorKind::WouldBlock) => self.state = State::Empty,
@@ -67,6 +73,13 @@ impl Listener {
                 Err(_) => self.state = State::Starved,
             }
         }
+    }
+
+    /// Whether a connection would leave some for the journal, so that a crowd cannot stall writes.
+    fn has_descriptors(&self) -> bool {
+        // The kernel gives out the lowest that is free.
+        let next = self.socket.as_fd().try_clone_to_owned();
+        next.is_ok_and(|next| next.as_raw_fd() as u64 + SPARE_DESCRIPTORS < file_limit().rlim_cur)
     }
 
     fn hand_over(&mut self, accepted: Accepted) {
@@ -92,12 +105,15 @@ pub fn bind(address: SocketAddr) -> io::Result<TcpListener> {
 
 /// Lets this process open as many files as it may. The usual default is 1,024.
 pub fn raise_file_limit() {
-    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
-    // SAFETY: both calls get a valid pointer to `limit`.
-    unsafe {
-        if libc::getrlimit(libc::RLIMIT_NOFILE, &raw mut limit) == 0 {
-            limit.rlim_cur = limit.rlim_max;
-            libc::setrlimit(libc::RLIMIT_NOFILE, &raw const limit);
-        }
-    }
+    let most = file_limit().rlim_max;
+    let limit = libc::rlimit { rlim_cur: most, rlim_max: most };
+    // SAFETY: the pointer is valid.
+    unsafe { libc::setrlimit(libc::RLIMIT_NOFILE, &raw const limit) };
+}
+
+fn file_limit() -> libc::rlimit {
+    let mut limit = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: libc::RLIM_INFINITY };
+    // SAFETY: the pointer is valid.
+    unsafe { libc::getrlimit(libc::RLIMIT_NOFILE, &raw mut limit) };
+    limit
 }

@@ -43,7 +43,7 @@ fn two_hundred_kills_under_load_lose_no_acknowledged_write() {
             Process::output(&store.owner.command(&["rotate", "--dir", "."]));
         }
         thread::sleep(Duration::from_millis(random.u64(..120)));
-        if round % 4 == 0 {
+        if round % 2 == 0 {
             store.keeper.signal("KILL");
             store.keeper.exit_code();
             store.keeper = store.owner.keeper(store.relay.port());

@@ -10,6 +10,7 @@ mod standby;
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fs;
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use sealkv_testkit::{Client, Value};
@@ -34,6 +35,7 @@ fn replace_folder(folder: &Path, files: &Files) {
     fs::create_dir(folder).unwrap();
     for (name, bytes) in files {
         fs::write(folder.join(name), bytes).unwrap();
+        fs::set_permissions(folder.join(name), PermissionsExt::from_mode(0o600)).unwrap();
     }
 }
 

@@ -10,7 +10,7 @@ pub(super) const COMMANDS: &[Command] = &[
     Command::new("save", 1, ADMIN | NO_MULTI, &[], save, ""),
     Command::new("bgsave", -1, ADMIN, &[], bgsave, "[SCHEDULE]"),
     Command::new("bgrewriteaof", 1, ADMIN, &[], bgrewriteaof, ""),
-    Command::new("lastsave", 1, ADMIN | FAST, &[], lastsave, ""),
+    Command::new("lastsave", 1, RISKY | FAST, &[], lastsave, "").within(&[Category::Admin]),
     Command::new("wait", 3, 0, &[], wait, "numreplicas timeout").within(&[Category::Connection]),
     Command::new("waitaof", 4, 0, &[], waitaof, "numlocal numreplicas timeout").within(&[Category::Connection]),
     Command::new("shutdown", -1, ADMIN | NO_MULTI, &[], shutdown, "[NOSAVE | SAVE] [NOW] [FORCE] [ABORT]"),

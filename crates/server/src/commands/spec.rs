@@ -139,14 +139,15 @@ impl Command {
     }
 
     pub fn is_in(&self, category: Category) -> bool {
+        let is_listed = self.categories >> category as u32 & 1 == 1;
         match category {
             Category::Read => self.has(flag::READ),
             Category::Write => self.has(flag::WRITE),
-            Category::Admin => self.has(flag::ADMIN),
+            Category::Admin => is_listed || self.has(flag::ADMIN),
             Category::Dangerous => self.has(flag::ADMIN | flag::RISKY),
             Category::Fast => self.has(flag::FAST),
             Category::Slow => !self.has(flag::FAST),
-            other => self.categories >> other as u32 & 1 == 1,
+            _ => is_listed,
         }
     }
 

@@ -164,7 +164,7 @@ fn every_command_gives_one_reply_to_any_arguments() {
         let client = host.connect();
         let listed = host.run(client, "COMMAND LIST");
         // These end the connection, or make it wait.
-        let skipped = ["quit", "auth", "hello"];
+        let skipped = ["quit", "shutdown", "auth", "hello", "wait", "waitaof"];
         let names = listed.items().iter().map(Value::text).filter(|name| !skipped.contains(name));
         let names: Vec<_> = names.collect();
         for _ in 0..600 {
