@@ -7,9 +7,13 @@ use std::fmt;
 pub struct Command(pub Vec<Vec<u8>>);
 
 impl Command {
-    /// The words of `line`, where `''` is the empty word.
+    /// The words of `line`, where `''` is the empty word and `␣` is a space.
     pub fn parse(line: &str) -> Self {
-        Self(line.split_whitespace().map(|word| word.replace("''", "").into()).collect())
+        Self(
+            line.split_whitespace()
+                .map(|word| word.replace("''", "").replace('␣', " ").into())
+                .collect(),
+        )
     }
 
     pub fn of(words: &[&[u8]]) -> Self {

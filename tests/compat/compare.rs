@@ -32,17 +32,22 @@ pub fn agree(command: &Command, ours: &Value, theirs: &Value) -> bool {
         ("HGETALL", Value::Array(_), Value::Array(_)) => {
             shape(ours) == shape(theirs) && groups(ours, 2) == groups(theirs, 2)
         }
-        (name, ..) if name.starts_with('Z') => with_one_zero(ours) == with_one_zero(theirs),
+        (name, ..) if name.starts_with('Z') => with_plain_scores(ours) == with_plain_scores(theirs),
         _ => false,
     }
 }
 
-/// sealkv has no score of `-0`.
-fn with_one_zero(reply: &Value) -> Value {
+/// sealkv has no score of `-0`, and the peer's last digit of a long one is not always the best.
+fn with_plain_scores(reply: &Value) -> Value {
+    let plain = |text: &str| {
+        let number = text.parse::<f64>().ok();
+        let is_loose = text == "-0" || text.len() > 16 && text.contains('.');
+        number.filter(|_| is_loose).map_or(text.into(), |number| (number + 0.0).to_string())
+    };
     match reply {
-        Value::Array(items) => Value::Array(items.iter().map(with_one_zero).collect()),
-        Value::Bulk(text) if text == b"-0" => Value::bulk("0"),
-        Value::Double(text) if text == "-0" => Value::Double("0".into()),
+        Value::Array(items) => Value::Array(items.iter().map(with_plain_scores).collect()),
+        Value::Bulk(text) if text.is_ascii() => Value::bulk(plain(reply.text())),
+        Value::Double(text) => Value::Double(plain(text)),
         other => other.clone(),
     }
 }

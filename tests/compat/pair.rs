@@ -96,9 +96,12 @@ impl Link<'_> {
     /// Whether the peer's answer to `command`, now, is one to hold sealkv to.
     pub fn can_check(&mut self, command: &Command) -> bool {
         let (queues, is_valkey) = (self.is_in_transaction(), self.pair.is_valkey);
-        let needs_help = command.is(PROBED) || !is_valkey && command.is("SORT SORT_RO");
+        let needs_help = command.is(PROBED) || command.is("SORT SORT_RO");
         let is_excused = is_valkey && valkey::differs(command, queues);
-        !(is_excused || queues && needs_help || self.is_undefined(command))
+        !(is_excused
+            || queues && needs_help
+            || self.is_undefined(command)
+            || is_valkey && valkey::cannot_sort(&mut self.theirs, command))
     }
 
     /// Whether Redis leaves the result of `command`, or of later ones, to its encodings.

@@ -1,6 +1,6 @@
 //! Where Valkey 9.1 differs from Redis 7.2. sealkv follows 7.2, and nothing else is excused.
 
-use sealkv_testkit::Value;
+use sealkv_testkit::{Client, Value};
 
 use crate::command::Command;
 use crate::pair::Pair;
@@ -77,6 +77,14 @@ const DIFFERENCES: &[Difference] = &[
         example: "MULTI; SAVE", reply: "-ERR Command not allowed inside a transaction",
         excuse: Excuse::Reply(|_, ours, theirs| [ours, theirs].iter().all(|it| it.ends_with(" not allowed inside a transaction"))),
     },
+    // Valkey reads no score that starts with a space, and so cannot sort by one that was stored.
+    Difference {
+        example: "ZCOUNT k ␣1 2", reply: ":0",
+        excuse: Excuse::Unsent(|command, _| {
+            let is_spaced = |word: &Vec<u8>| word == b" 1" || word == b"( 1";
+            !command.is("SET INCRBY INCRBYFLOAT HINCRBYFLOAT") && command.0.iter().any(is_spaced)
+        }),
+    },
     // Valkey reads no hexadecimal score, and so cannot sort by one that was stored.
     Difference {
         example: "ZINCRBY k 0x10 m", reply: "$\"16\"",
@@ -93,6 +101,17 @@ pub fn differs(command: &Command, in_transaction: bool) -> bool {
         Excuse::Unsent(applies) => applies(command, in_transaction),
         Excuse::Reply(_) => false,
     })
+}
+
+/// Whether `command` is a `SORT` that meets something that Valkey does not take for a number. Redis
+/// takes more, such as the empty string. The test below has what both refuse.
+pub fn cannot_sort(valkey: &mut Client, command: &Command) -> bool {
+    let mut words = command.0.clone();
+    while let Some(at) = words.iter().rposition(|word| word.eq_ignore_ascii_case(b"STORE")) {
+        words.drain(at..words.len().min(at + 2));
+    }
+    command.is("SORT SORT_RO")
+        && format!("{:?}", valkey.call(&words)).contains("can't be converted")
 }
 
 /// Whether these different replies are a known difference.
@@ -115,4 +134,17 @@ fn each_difference_is_real_and_sealkv_follows_redis() {
         assert_eq!(format!("{ours:?}"), *reply, "{example}");
         assert_eq!(ours != theirs, pair.is_valkey, "{example}: the peer says {theirs:?}");
     }
+}
+
+#[test]
+fn sort_reads_numbers_as_redis_does() {
+    let Some(pair) = Pair::start(1) else { return };
+    let mut link = pair.link('a', 2);
+    for text in ["x", "1␣", "1x", "nan", "1e400"] {
+        let reply = link.run(&format!("DEL k; RPUSH k 2 {text}; SORT k STORE out"));
+        assert_eq!(reply.error_word(), Some("ERR"), "{text}");
+    }
+    link.run("DEL k; RPUSH k 2 ''");
+    assert_eq!(link.ours.run("SORT k"), Value::Array(vec![Value::bulk(""), Value::bulk("2")]));
+    assert_eq!(cannot_sort(&mut link.theirs, &Command::parse("SORT k")), pair.is_valkey);
 }
