@@ -4,6 +4,9 @@ use std::sync::atomic::{AtomicU8, Ordering};
 
 use mio::Waker;
 
+/// One for each worker.
+pub type Bells = std::sync::Arc<[Bell]>;
+
 /// Why a worker is woken.
 #[derive(Clone, Copy)]
 pub enum Cause {

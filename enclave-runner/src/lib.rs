@@ -34,7 +34,7 @@ pub use disk::Folder;
 pub use error::{Lack, StartError};
 pub use image::{measure, signature_path};
 
-use bell::{Bell, Cause};
+use bell::{Bells, Cause};
 use disk::Files;
 use image::Image;
 use memory::Memory;
@@ -82,7 +82,7 @@ pub enum Mode {
 pub struct Running {
     address: SocketAddr,
     statuses: Mutex<Receiver<Status>>,
-    bells: Arc<[Bell]>,
+    bells: Bells,
     files: Arc<Files>,
 }
 

@@ -16,7 +16,7 @@ use sealkv_boundary::disk::{Disk, File, ReadError, Report, Request};
 
 pub use folder::Folder;
 
-use crate::bell::Bell;
+use crate::bell::Bells;
 use crate::{StartError, Status, lock};
 use scribe::Scribe;
 
@@ -71,7 +71,7 @@ impl Files {
     }
 
     /// Starts the thread that does the requests, and tells these workers of it.
-    pub fn start(self: &Arc<Self>, bells: Arc<[Bell]>) -> Result<(), StartError> {
+    pub fn start(self: &Arc<Self>, bells: Bells) -> Result<(), StartError> {
         // SAFETY: it installs no handler. A write past `ulimit -f` now fails like one to a full disk.
         unsafe { libc::signal(libc::SIGXFSZ, libc::SIG_IGN) };
         let files = Arc::clone(self);

@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 use sealkv_boundary::disk::{File, Request};
 
 use super::Files;
-use crate::bell::{Bell, Cause};
+use crate::bell::{Bells, Cause};
 use crate::lock;
 
 /// How often the free space is looked at, and a write that found none is tried again.
@@ -27,7 +27,7 @@ const RESERVE: u64 = 1 << 20;
 
 pub struct Scribe {
     files: Arc<Files>,
-    bells: Arc<[Bell]>,
+    bells: Bells,
     segment: Option<Segment>,
     looked: Instant,
     /// The bytes appended since then.
@@ -45,7 +45,7 @@ struct Segment {
 }
 
 impl Scribe {
-    pub fn new(files: Arc<Files>, bells: Arc<[Bell]>) -> Self {
+    pub fn new(files: Arc<Files>, bells: Bells) -> Self {
         let (janitor, chores) = mpsc::channel();
         let own = Arc::clone(&files);
         thread::spawn(move || tidy(&own, &chores));

@@ -3,13 +3,12 @@
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, AsRawFd};
-use std::sync::Arc;
 use std::sync::mpsc::Sender;
 
 use mio::net::{TcpListener, TcpStream};
 use socket2::{Domain, Socket, TcpKeepalive, Type};
 
-use crate::bell::{Bell, Cause};
+use crate::bell::{Bells, Cause};
 
 /// The most connections accepted in one turn, so that a flood of them cannot starve the rest.
 const ACCEPTS_PER_TURN: usize = 64;
@@ -25,7 +24,7 @@ pub struct Listener {
     socket: TcpListener,
     /// How to hand a connection to each worker, and to wake it.
     seats: Vec<Sender<Accepted>>,
-    bells: Arc<[Bell]>,
+    bells: Bells,
     next: usize,
     state: State,
 }
@@ -39,7 +38,7 @@ enum State {
 }
 
 impl Listener {
-    pub fn new(socket: TcpListener, seats: Vec<Sender<Accepted>>, bells: Arc<[Bell]>) -> Self {
+    pub fn new(socket: TcpListener, seats: Vec<Sender<Accepted>>, bells: Bells) -> Self {
         Self { socket, seats, bells, next: 0, state: State::Empty }
     }
 

@@ -20,7 +20,7 @@ use mio::{Events, Interest, Poll, Token, Waker};
 use sealkv_boundary::exchange::{self, Action, ConnectionId, Event, Frames};
 use slab::Slab;
 
-use crate::bell::{Bell, Cause};
+use crate::bell::{Bell, Bells, Cause};
 use crate::disk::Files;
 use crate::{StartError, Status};
 use connection::Connection;
@@ -45,7 +45,7 @@ pub fn listen(
     workers: usize,
     files: &Arc<Files>,
     status: &Sender<Status>,
-) -> Result<(SocketAddr, Vec<Network>, Arc<[Bell]>), StartError> {
+) -> Result<(SocketAddr, Vec<Network>, Bells), StartError> {
     listener::raise_file_limit();
     let failed = |cause| StartError::Listen { address, cause };
     let mut socket = listener::bind(address).map_err(failed)?;
@@ -55,7 +55,7 @@ pub fn listen(
     let polls =
         (0..workers).map(|_| Poll::new()).collect::<io::Result<Vec<_>>>().map_err(&failed)?;
     let bells = polls.iter().map(|poll| Waker::new(poll.registry(), WAKER).map(Bell::new));
-    let bells: Arc<[Bell]> = bells.collect::<io::Result<_>>().map_err(&failed)?;
+    let bells: Bells = bells.collect::<io::Result<_>>().map_err(&failed)?;
     polls[0].registry().register(&mut socket, LISTENER, Interest::READABLE).map_err(failed)?;
 
     let (epoch, backlog) = (Instant::now(), Arc::default());
@@ -100,7 +100,7 @@ pub struct Network {
     readable: VecDeque<usize>,
     events: Frames,
     backlog: Arc<Backlog>,
-    bells: Arc<[Bell]>,
+    bells: Bells,
     files: Arc<Files>,
     status: Sender<Status>,
     epoch: Instant,
