@@ -69,6 +69,8 @@ pub(crate) const UNRECORDED_CHANGES: u64 = 100_000;
 /// How often `everysec` commits, and how long a commit may take before writes wait for it.
 pub(crate) const COMMIT_MILLIS: u64 = 500;
 pub(crate) const LAG_MILLIS: u64 = 2_000;
+/// While commits take no longer than this, the next waits for the last.
+pub(crate) const QUICK_COMMIT_MILLIS: u64 = 3;
 
 /// Two turns' frames, and the transient copies that one command makes.
 const WORKER_COST: usize = 5 * MIB;

@@ -12,7 +12,7 @@ use sealkv_policy::record::{Commit, Head};
 use super::{Saves, Vault};
 use crate::Server;
 use crate::lease::Uptime;
-use crate::limits::{COMMIT_MILLIS, LAG_MILLIS, UNRECORDED_CHANGES};
+use crate::limits::{COMMIT_MILLIS, LAG_MILLIS, QUICK_COMMIT_MILLIS, UNRECORDED_CHANGES};
 
 pub(super) struct Ledger {
     pub commits: Commits,
@@ -21,11 +21,23 @@ pub(super) struct Ledger {
     began: Uptime,
     /// Since when one has been under way and none confirmed.
     waiting_since: Option<Uptime>,
+    /// A commit that is being timed, and when it began.
+    timed: Option<(Ticket, Uptime)>,
+    /// Whether the last one timed was quick. Then commits do not overlap: each costs more than the
+    /// wait that an overlap would save.
+    is_quick: bool,
 }
 
 impl Ledger {
     pub fn new(head: Option<Head>) -> Self {
-        Self { commits: Commits::new(head), saves: Saves::default(), began: 0, waiting_since: None }
+        Self {
+            commits: Commits::new(head),
+            saves: Saves::default(),
+            began: 0,
+            waiting_since: None,
+            timed: None,
+            is_quick: false,
+        }
     }
 }
 
@@ -95,7 +107,9 @@ impl Server {
             || vault.urgent.load(Relaxed) > begun
             || unbegun >= UNRECORDED_CHANGES / 4
             || now.saturating_sub(ledger.began) >= COMMIT_MILLIS;
-        let may_begin = ledger.commits.is_ready() && !ledger.commits.newest().last;
+        let should_gather = ledger.is_quick && begun > vault.confirmed() && !is_stopping;
+        let may_begin =
+            ledger.commits.is_ready() && !ledger.commits.newest().last && !should_gather;
         if may_begin && vault.halt().is_none() && (is_stopping || (unbegun > 0 && is_due)) {
             self.begin_commit(store, journal, &mut ledger, is_stopping);
         }
@@ -124,6 +138,7 @@ impl Server {
         }
         ledger.began = self.lease.uptime();
         ledger.waiting_since.get_or_insert(ledger.began);
+        ledger.timed.get_or_insert((ticket, ledger.began));
     }
 
     /// Takes the keeper's word that a commit is recorded. Returns none if it was never sent.
@@ -133,6 +148,9 @@ impl Server {
         ledger.commits.confirm(commit).then_some(())?;
         let is_behind = ledger.commits.newest().ticket > commit.ticket;
         ledger.waiting_since = is_behind.then(|| self.lease.uptime());
+        if let Some((_, began)) = ledger.timed.take_if(|(ticket, _)| *ticket <= commit.ticket) {
+            ledger.is_quick = self.lease.uptime().saturating_sub(began) <= QUICK_COMMIT_MILLIS;
+        }
         if let Some(head) = commit.head {
             let before = before.map(|head| (head.manifest, head.end));
             // Before any reply is let go, so that a backup has all that was acknowledged.
