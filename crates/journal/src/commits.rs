@@ -1,7 +1,7 @@
 //! Group commit: each head goes to the disk, then to the keeper.
 //!
-//! One sync is in flight at a time, and the next covers all that came meanwhile. The keeper is not
-//! waited for, so a distant one adds latency and takes no throughput.
+//! One sync is in flight at a time, and the next covers all that came meanwhile. The keeper need not
+//! be waited for, so a distant one adds latency and takes no throughput.
 
 use sealkv_policy::record::{Commit, Head};
 
