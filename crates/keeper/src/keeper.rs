@@ -7,7 +7,7 @@ use std::{io, thread};
 
 use rustls::sign::CertifiedKey;
 use sealkv_attest::verify::{Presented, Refusal, Verifier};
-use sealkv_policy::message::BadMessage;
+use sealkv_policy::message::{BadMessage, DataKey};
 use sealkv_policy::{Digest, Durability};
 
 use crate::certificates::CertificateError;
@@ -31,6 +31,9 @@ const REMINDER: Duration = Duration::from_mins(1);
 
 /// Attends one store's enclave.
 pub struct Keeper {
+    /// The newest generation of data key that an enclave may have, and the newest held back.
+    released: u32,
+    withheld: u32,
     pub(crate) store: Store,
     pub(crate) watch: Watch,
     pub(crate) book: RecordBook,
@@ -86,6 +89,7 @@ impl Keeper {
         overrides: Overrides,
     ) -> Result<Self, StoreError> {
         let context = Context { admits: store.admits(), is_command, overrides };
+        let released = store.data_keys()?.len() as u32;
         let watch = Watch::new(store.policy_file(), context)?;
         if watch.settings.policy.users.is_empty() {
             tracing::warn!("the policy has no users, so nobody can log in");
@@ -95,7 +99,15 @@ impl Keeper {
         if let Err(missing @ RecordError::Missing(_)) = book.read() {
             return Err(missing.into());
         }
-        Ok(Self { _lock, credential: store.keeper_credential()?, book, watch, store })
+        Ok(Self {
+            _lock,
+            credential: store.keeper_credential()?,
+            book,
+            watch,
+            store,
+            released,
+            withheld: 0,
+        })
     }
 
     /// Attends the enclave at `HOST:PORT` for ever. Each interruption is logged unless it repeats
@@ -162,6 +174,21 @@ impl Keeper {
         self.watch.settings.rules.check(channel.evidence().quote())?;
         self.book.lead()?;
         Session::open(channel, self)
+    }
+
+    /// The data keys that an enclave may have. A new one waits until the policy on disk is the one
+    /// in force, since the owner may have rotated to shut out an image that it no longer allows.
+    pub(crate) fn releasable_keys(&mut self) -> Result<Vec<DataKey>, FileError> {
+        // Before the look at the policy, so that an edit made ahead of the rotation is seen.
+        let mut keys = self.store.data_keys()?;
+        let newest = keys.len() as u32;
+        if newest > self.released && self.watch.is_current() {
+            self.released = newest;
+        } else if newest > self.released && std::mem::replace(&mut self.withheld, newest) < newest {
+            tracing::warn!("key generation {newest} waits until the changed policy is in force");
+        }
+        keys.truncate(self.released as usize);
+        Ok(keys)
     }
 
     fn rest(&mut self, pause: Duration) {

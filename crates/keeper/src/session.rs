@@ -8,7 +8,6 @@ use sealkv_policy::message::{BadMessage, DataKey, ToEnclave, ToKeeper};
 use sealkv_policy::record::{Commit, Record, Term};
 use sealkv_policy::{Durability, Policy};
 
-use crate::Store;
 use crate::keeper::{Interruption, Keeper};
 use crate::line::Line;
 use crate::record::{RecordBook, RecordError, unix_millis};
@@ -47,9 +46,9 @@ struct Renewal {
 impl Session {
     /// Hands over the keys, the policy and a certificate, and starts the enclave if it is new.
     pub fn open(channel: Channel, keeper: &mut Keeper) -> Result<Self, Interruption> {
+        let data_keys = keys_in_use(keeper)?;
         let Settings { policy, certificate, .. } = &keeper.watch.settings;
         let mut line = Line::new(channel);
-        let data_keys = keys_in_use(&keeper.store, &keeper.book.read()?)?;
         let generation = data_keys.last().map_or(0, |key| key.generation);
         line.send(&ToEnclave::Provision {
             data_keys,
@@ -111,13 +110,13 @@ impl Session {
     }
 
     /// Passes on a generation that `sealkv rotate` has added.
-    fn follow_keys(&mut self, keeper: &Keeper) -> Result<(), Interruption> {
+    fn follow_keys(&mut self, keeper: &mut Keeper) -> Result<(), Interruption> {
         if self.looked.elapsed() < KEYS_INTERVAL {
             return Ok(());
         }
         self.looked = Instant::now();
         // A file that cannot be read is reported when a connection needs it.
-        let mut keys = keeper.store.data_keys().unwrap_or_default();
+        let mut keys = keeper.releasable_keys().unwrap_or_default();
         keys.retain(|key| key.generation > self.generation);
         if let Some(newest) = keys.last() {
             self.generation = newest.generation;
@@ -213,8 +212,8 @@ impl Session {
 }
 
 /// The generations that the recorded data needs, and all later ones.
-fn keys_in_use(store: &Store, record: &Record) -> Result<Vec<DataKey>, Interruption> {
-    let mut keys = store.data_keys()?;
+fn keys_in_use(keeper: &mut Keeper) -> Result<Vec<DataKey>, Interruption> {
+    let (record, mut keys) = (keeper.book.read()?, keeper.releasable_keys()?);
     keys.retain(|key| record.head.is_none_or(|head| key.generation >= head.manifest.generation));
     Ok(keys)
 }

@@ -18,6 +18,7 @@ pub(crate) struct Watch {
     context: Context,
     /// What was last taken or refused.
     judged: Contents,
+    was_refused: bool,
     seen: Contents,
     seen_at: Instant,
 }
@@ -27,7 +28,20 @@ impl Watch {
         let document = Document::read(&file)?;
         let settings = Settings::parse(&document, &context)?;
         let (judged, seen) = (Ok(document.clone()), Ok(document));
-        Ok(Self { settings, file, context, judged, seen, seen_at: Instant::now() })
+        Ok(Self {
+            settings,
+            file,
+            context,
+            judged,
+            was_refused: false,
+            seen,
+            seen_at: Instant::now(),
+        })
+    }
+
+    /// Whether the settings are what the file says at this moment.
+    pub fn is_current(&self) -> bool {
+        !self.was_refused && Document::read(&self.file) == self.judged
     }
 
     /// Takes in a change that was saved while nobody was polling.
@@ -50,7 +64,10 @@ impl Watch {
             return None;
         }
         self.judged = before;
-        match self.seen.clone().and_then(|document| Settings::parse(&document, &self.context)) {
+        let parsed =
+            self.seen.clone().and_then(|document| Settings::parse(&document, &self.context));
+        self.was_refused = parsed.is_err();
+        match parsed {
             Ok(settings) => {
                 tracing::info!("read the changed policy");
                 Some(std::mem::replace(&mut self.settings, settings))

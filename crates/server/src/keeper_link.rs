@@ -145,7 +145,7 @@ impl KeeperLink {
                 Ok(())
             }
             (_, ToEnclave::DataKeys(keys)) => {
-                server.vault.add_keys(keys);
+                server.add_keys(keys);
                 Ok(())
             }
             (_, ToEnclave::Policy(policy)) => send(

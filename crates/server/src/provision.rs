@@ -79,7 +79,7 @@ impl Server {
             Store::new(|| self.draw(), self.memory.clone(), &self.shares.clients, config)
         });
         self.install(store, settings, policy)?;
-        self.vault.add_keys(data_keys);
+        self.add_keys(data_keys);
         Ok(())
     }
 

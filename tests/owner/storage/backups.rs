@@ -9,7 +9,7 @@ use sealkv_testkit::{Process, Valkey, Value, binary, eventually};
 
 use super::formats::{assert_sample, write_sample};
 use super::{last_segment, quick_owner, read_folder, replace_folder, set};
-use crate::support::{Deployment, Host, Owner, assert_fails, assert_has, edit_file};
+use crate::support::{Deployment, Host, MEASUREMENT, Owner, assert_fails, assert_has, edit_file};
 
 #[track_caller]
 fn run(owner: &Owner, line: &str) -> String {
@@ -164,7 +164,8 @@ fn after_a_rotation_the_old_key_is_neither_enough_nor_needed() {
     eventually("the old segment to go", || (!old_segment.exists()).then_some(()));
     store.stop();
     stop_keeper(&store);
-    run(&store.owner, "verify --dir . before");
+    let retired = Process::run(&command(&store.owner, "verify --dir . before"));
+    assert_has(&retired.log(), &["is whole", "retired key generation 1"]);
 
     let old_key = old_keys.split('"').nth(1).unwrap();
     edit_file(&keys, |both| both.replace(old_key, &"0".repeat(64)));
@@ -172,4 +173,39 @@ fn after_a_rotation_the_old_key_is_neither_enough_nor_needed() {
     assert_fails(&command(&store.owner, "verify --dir . before"), 8, &["damaged"]);
     fs::write(&keys, &old_keys).unwrap();
     assert_fails(&command(&store.owner, "verify --dir . data"), 11, &["key generation 2"]);
+}
+
+#[test]
+fn an_image_that_was_revoked_before_a_rotation_never_gets_the_new_key() {
+    let store = Owner::new().deploy();
+    store
+        .owner
+        .edit(|policy| format!("typo = 1\n{}", policy.replace(&*MEASUREMENT, &"1".repeat(64))));
+    run(&store.owner, "rotate --dir .");
+    store.keeper.wait_for("keeping the old policy");
+    store.keeper.wait_for("key generation 2 waits");
+    store.relay.cut();
+    store.relay.connect(store.host.port);
+    store.keeper.wait_for("resumed the enclave");
+
+    store.owner.edit(|policy| policy.replace("typo = 1", ""));
+    store.keeper.wait_for("MRENCLAVE");
+    assert_has(store.admin().run("INFO").text(), &["data_key_generation:1"]);
+    store.owner.edit(|policy| policy.replace(&"1".repeat(64), &MEASUREMENT));
+    store.keeper.wait_for_nth("resumed the enclave", 2);
+    assert_has(store.admin().run("INFO").text(), &["data_key_generation:2"]);
+}
+
+#[test]
+fn restore_promises_nothing_on_a_record_from_before_the_first_write() {
+    let owner = Owner::new();
+    let first = read_folder(&owner.path("owner"));
+    let store = owner.deploy();
+    set(&mut store.admin(), "key", "value");
+    store.stop();
+    stop_keeper(&store);
+    let ask = || Process::run(&command(&store.owner, "restore --dir . data")).stdout();
+    assert_has(&ask(), &["no write will be lost"]);
+    replace_folder(&store.owner.path("owner"), &first);
+    assert_has(&ask(), &["record is older than the backup"]);
 }

@@ -41,6 +41,13 @@ impl Archive {
         let store = Store::open(&source.dir.join(flags::OWNER))?;
         let (keys, folder) = (store.data_keys()?, Arc::new(open_folder(&source.backup)?));
         let receipt = Receipt::read(&*folder, &store.identity().store, &keys)?;
+        let generation = receipt.head.manifest.generation;
+        if keys.last().is_some_and(|newest| newest.generation > generation) {
+            tracing::warn!(
+                "this backup rests on the retired key generation {generation}: if that key has \
+                 leaked, the backup may be forged"
+            );
+        }
         Ok(Self { store, keys, folder, receipt })
     }
 

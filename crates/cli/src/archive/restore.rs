@@ -72,18 +72,13 @@ fn loss(backup: &Receipt, record: Option<Record>) -> String {
              write since {since} will be lost."
         );
     };
-    match record.head.filter(|head| head.end != backup.head.end) {
-        None => "The record holds nothing newer, so no write will be lost.".into(),
-        Some(head)
-            if (record.term.lineage, head.end.sequence)
-                < (backup.term.lineage, backup.head.end.sequence) =>
-        {
-            format!(
-                "The keeper's record is older than the backup, so nothing shows that this is the \
-                 newest data. Any write since {since} will be lost."
-            )
-        }
-        Some(head) => {
+    let taken = (backup.term.lineage, backup.head.end.sequence);
+    match record.head {
+        Some(head) if head.end == backup.head.end => format!(
+            "The record holds nothing newer, so no write will be lost, unless the record is itself an \
+             old copy. Then any write since {since} will be."
+        ),
+        Some(head) if (record.term.lineage, head.end.sequence) >= taken => {
             let extent = if record.term.lineage == backup.term.lineage {
                 format!("{} bytes of journal", head.end.sequence - backup.head.end.sequence)
             } else {
@@ -95,5 +90,9 @@ fn loss(backup: &Receipt, record: Option<Record>) -> String {
                 date(head.unix_millis)
             )
         }
+        _ => format!(
+            "The keeper's record is older than the backup, so nothing shows that this is the newest \
+             data. Any write since {since} will be lost."
+        ),
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use sealkv_engine::{Error, Journal, Store, Ticket, UnixMillis, lock};
+use sealkv_engine::{Error, Store, Ticket, UnixMillis, lock};
 use sealkv_policy::record::{Commit, Head, Segment};
 
 use super::Vault;
@@ -95,7 +95,7 @@ impl Checkpointer {
         let vault = &server.vault;
         let Some(journal) = store.journal().filter(|_| !vault.is_full()) else { return false };
         let Some(run) = &mut self.running else {
-            if self.is_due(server, store, journal) {
+            if self.is_due(server, store) {
                 // Counted first: whoever asks from now on needs the next one.
                 lock(&vault.ledger).saves.begun += 1;
                 self.running = store.keyspace().begin_checkpoint().map(|manifest| Run {
@@ -130,14 +130,14 @@ impl Checkpointer {
             // It has lost its place, so it starts over.
             Err(_) => {
                 let saves = &mut lock(&vault.ledger).saves;
-                (saves.wanted, saves.begun) = (saves.begun, saves.begun - 1);
+                (saves.wanted, saves.begun) = (saves.wanted.max(saves.begun), saves.begun - 1);
             }
         }
         self.running = None;
         false
     }
 
-    fn is_due(&mut self, server: &Server, store: &Store, journal: &Journal) -> bool {
+    fn is_due(&mut self, server: &Server, store: &Store) -> bool {
         let (vault, now) = (&server.vault, server.lease.uptime());
         let (saves, head) = {
             let ledger = lock(&vault.ledger);
@@ -151,13 +151,8 @@ impl Checkpointer {
             return false;
         }
         self.looked = now;
-        let key = lock(&vault.keys).last().cloned();
-        let Some((key, settings)) = key.zip(server.provisioned.settings()) else { return false };
-        let is_outdated = head.is_some_and(|head| head.manifest.generation < key.generation);
-        let mut writer = journal.writer();
-        if writer.generation() < key.generation {
-            writer.rekey(key);
-        }
+        let Some(settings) = server.provisioned.settings() else { return false };
+        let is_outdated = head.is_some_and(|it| it.manifest.generation < vault.key_generation());
         let least = settings.checkpoint_after.min(vault.free.load(Relaxed) / 2);
         let is_long = head.is_some_and(|it| it.bytes() > least.max(2 * store.used_bytes() as u64));
         let has_cause = is_outdated || is_long || self.is_fragmented;

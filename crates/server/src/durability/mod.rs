@@ -17,7 +17,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use sealkv_boundary::disk::Disk;
 use sealkv_boundary::exchange::Notice;
-use sealkv_engine::{Error, Ticket, UnixMillis, lock};
+use sealkv_engine::{Error, Journal, Ticket, UnixMillis, lock};
 use sealkv_policy::Durability;
 use sealkv_policy::message::DataKey;
 use sealkv_policy::record::Term;
@@ -151,19 +151,28 @@ impl Vault {
         }
     }
 
-    /// Takes the generations that are newer than all it has.
-    pub fn add_keys(&self, new: Vec<DataKey>) {
-        let mut keys = lock(&self.keys);
-        let newest = keys.last().map_or(0, |key| key.generation);
-        keys.extend(new.iter().filter(|key| key.generation > newest).cloned());
-    }
-
     pub fn key_generation(&self) -> u32 {
         lock(&self.keys).last().map_or(0, |key| key.generation)
     }
 }
 
 impl Server {
+    /// Takes the generations that are newer than all it has. The journal moves to the newest now,
+    /// and not with the next checkpoint, which the host can put off.
+    pub(crate) fn add_keys(&self, new: Vec<DataKey>) {
+        // So that a recovery does not open the journal under the old key meanwhile.
+        let _background = lock(&self.vault.background);
+        let mut writer = self.journal().map(Journal::writer);
+        let mut keys = lock(&self.vault.keys);
+        let newest = keys.last().map_or(0, |key| key.generation);
+        keys.extend(new.iter().filter(|key| key.generation > newest).cloned());
+        if let Some((writer, key)) = writer.as_mut().zip(keys.last())
+            && writer.generation() < key.generation
+        {
+            writer.rekey(key.clone());
+        }
+    }
+
     /// Begins to stop in good order: no more is served, and what was is committed.
     pub(crate) fn stop(&self) {
         self.lease.surrender();

@@ -46,8 +46,9 @@ impl Server {
             vault.loaded_percent.store(LOADED, SeqCst);
             return Some(());
         }
+        let mut background = lock(&vault.background);
         match self.begin_recovery(store, record) {
-            Ok(background) => *lock(&vault.background) = background,
+            Ok(begun) => *background = begun,
             Err(failed) => self.refuse(store, failed),
         }
         Some(())

@@ -83,7 +83,7 @@ impl Peer {
     }
 
     /// Adds this socket's news to a turn.
-    pub(super) fn report(&mut self, id: ConnectionId, events: &mut Frames) {
+    pub fn report(&mut self, id: ConnectionId, events: &mut Frames) {
         self.read();
         if self.closed || events.room() < 2 * READ_LEN {
             return;

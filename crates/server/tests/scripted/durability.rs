@@ -1,7 +1,7 @@
 //! When replies are let go, and what checkpoints, rotation, a full disk and a stop do.
 
-use sealkv_boundary::disk::File;
-use sealkv_boundary::exchange::{Event, Notice};
+use sealkv_boundary::disk::{File, Report};
+use sealkv_boundary::exchange::{Event, Frames, Notice};
 use sealkv_policy::Durability::{self, Durable, EverySecond};
 use sealkv_policy::Policy;
 use sealkv_testkit::{Value, encode};
@@ -112,6 +112,27 @@ fn after_a_rotation_the_old_key_opens_nothing_and_is_not_needed() {
     }
     host.keeper.data_keys = vec![new];
     assert_stored(&host, "GET k", Value::bulk("v"));
+}
+
+#[test]
+fn a_host_that_puts_off_the_checkpoint_keeps_no_write_under_the_old_key() {
+    let mut host = Host::serving(1, storing_policy(Durable));
+    let client = host.connect();
+    host.run(client, "SET k v");
+    let report = |free| Event::Disk(Report { synced: 0, free });
+    host.tell(client, |_| report(0));
+    host.rotate();
+    host.wait(500);
+
+    host.peers[client].write(&encode(&["SET", "k", "w"]));
+    let mut events = Frames::default();
+    events.event(report(u64::MAX));
+    host.peers[client].report(client as _, &mut events);
+    events.event(report(0));
+    host.turn(0, events.bytes_mut());
+    host.settle();
+    assert_eq!(host.peers[client].replies(), [Value::ok()]);
+    assert_eq!(host.keeper.record.get().head.unwrap().end.segment.generation, 2);
 }
 
 #[test]
