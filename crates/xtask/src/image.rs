@@ -1,8 +1,8 @@
 //! Builds the enclave image, so that its measurement depends only on the source, the compiler and
 //! the options.
 
+use std::collections::BTreeSet;
 use std::hash::{DefaultHasher, Hasher};
-use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
@@ -88,12 +88,8 @@ pub fn cargo_for_sgx(root: &Path, subcommand: &str, options: &Options) -> Result
     let dir = root.join("target/enclave/toolchain");
     fs::create_dir_all(&dir)?;
 
-    // Cargo hashes a crate's path into its symbols, and makes it relative only within the workspace.
-    let (library, link) = (tools::rust_library()?, dir.join("library"));
-    if fs::read_link(&link).ok().as_ref() != Some(&library) {
-        let _ = fs::remove_file(&link);
-        symlink(library, &link)?;
-    }
+    // Cargo hashes the library's path into its symbols, relative to the sysroot if it lies there.
+    let library = tools::rust_library()?;
     fs::write(dir.join("libunwind.a"), NO_UNWINDER)?;
 
     let unhardened = ",-lvi-cfi,-lvi-load-hardening";
@@ -104,9 +100,10 @@ pub fn cargo_for_sgx(root: &Path, subcommand: &str, options: &Options) -> Result
     ];
     if !options.insecure_no_lvi_hardening {
         let plugin = fence_plugin(root, &dir)?;
-        flags.push(format!("-Cllvm-args=-x86-lvi-load-opt-plugin={}", plugin.display()));
+        flags.push(format!("-Cllvm-args=-x86-lvi-load-opt-plugin={plugin}"));
     }
     // Panics name their files. Those in the workspace are already relative.
+    flags.push(format!("--remap-path-prefix={}=library", library.display()));
     for registry in registries()? {
         flags.push(format!("--remap-path-prefix={}=registry", registry.display()));
     }
@@ -114,22 +111,29 @@ pub fn cargo_for_sgx(root: &Path, subcommand: &str, options: &Options) -> Result
     let mut cargo = cargo_in(root, subcommand);
     cargo.args(["--package=sealkv-enclave", "--profile=enclave", "--target", TARGET]);
     cargo.args(["-Zbuild-std=std,panic_abort", "-Zbuild-std-features="]);
-    cargo.env("RUSTC_BOOTSTRAP", "1").env("__CARGO_TESTS_ONLY_SRC_ROOT", link);
+    cargo.env("RUSTC_BOOTSTRAP", "1").env("__CARGO_TESTS_ONLY_SRC_ROOT", library);
+    let inherited = env::var_os("LD_LIBRARY_PATH").unwrap_or_default();
+    let others = env::split_paths(&inherited).filter(|path| !path.as_os_str().is_empty());
+    cargo.env("LD_LIBRARY_PATH", env::join_paths([dir].into_iter().chain(others))?);
     cargo.env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f")).env("CARGO_INCREMENTAL", "0");
     Ok(cargo)
 }
 
-/// Builds `crates/fences`. Its copy in `dir` is named by its contents, so that cargo sees a change.
-fn fence_plugin(root: &Path, dir: &Path) -> Result<PathBuf> {
+/// Builds `crates/fences` into `dir`, and returns its file name.
+///
+/// rustc hashes LLVM's arguments into the image, so they cannot hold a folder. The name comes from
+/// the plugin's source, so that cargo sees a change.
+fn fence_plugin(root: &Path, dir: &Path) -> Result<String> {
     cargo_in(root, "build").args(["--quiet", "--release", "--package=sealkv-fences"]).run()?;
-    let (bytes, mut hasher) =
-        (fs::read(root.join("target/release/libsealkv_fences.so"))?, DefaultHasher::new());
-    hasher.write(&bytes);
-    let plugin = dir.join(format!("fences-{:016x}.so", hasher.finish()));
-    if fs::read(&plugin).ok().as_ref() != Some(&bytes) {
-        fs::write(&plugin, bytes)?;
+    let sources = fs::read_dir(root.join("crates/fences/src"))?.map(|file| fs::read(file?.path()));
+    let mut hasher = DefaultHasher::new();
+    sources.collect::<Result<BTreeSet<_>, _>>()?.iter().for_each(|source| hasher.write(source));
+    let name = format!("fences-{:016x}.so", hasher.finish());
+    let bytes = fs::read(root.join("target/release/libsealkv_fences.so"))?;
+    if fs::read(dir.join(&name)).ok().as_ref() != Some(&bytes) {
+        fs::write(dir.join(&name), bytes)?;
     }
-    Ok(plugin)
+    Ok(name)
 }
 
 fn build_in(root: &Path, options: &Options) -> Result<PathBuf> {

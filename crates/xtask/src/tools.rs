@@ -36,8 +36,8 @@ pub fn rust_library() -> Result<PathBuf> {
     let version = version.split(' ').nth(1).context("rustc gives no version")?;
     let prefix = dir().join(format!("rust-src-{version}"));
 
-    if let Some(found) = [&rustups, &library(&prefix)].into_iter().find(|path| path.exists()) {
-        return Ok(found.clone());
+    if rustups.exists() {
+        return Ok(rustups);
     }
     say("installing rust-src with rustup");
     if Command::new("rustup").args(["component", "add", "rust-src"]).run().is_ok()
@@ -45,7 +45,12 @@ pub fn rust_library() -> Result<PathBuf> {
     {
         return Ok(rustups);
     }
-    conda_install(&prefix, &format!("rust-src={version}"))?;
+    if !library(&prefix).exists() {
+        conda_install(&prefix, &format!("rust-src={version}"))?;
+    }
+    say(
+        "warning: rust-src is not part of this Rust, so the measurement will depend on this folder",
+    );
     Ok(library(&prefix))
 }
 
