@@ -46,6 +46,12 @@ enum Task {
         #[arg(allow_hyphen_values = true)]
         arguments: Vec<OsString>,
     },
+    /// Run the whole system on a simulated host, network and clock, with seeded faults
+    Simulate {
+        /// Arguments for the simulation
+        #[arg(allow_hyphen_values = true)]
+        arguments: Vec<OsString>,
+    },
     /// Measure speed and memory beside Valkey, and run the criterion benchmarks
     Bench(bench::Options),
     /// Run clippy on the code that `cargo clippy` leaves out: the enclave's and the hardware's
@@ -60,6 +66,7 @@ fn main() -> ExitCode {
         Task::Build { options, image_only: false } => build(&options).map(drop),
         Task::Run { arguments } => run(&arguments),
         Task::Test { arguments } => test(&arguments),
+        Task::Simulate { arguments } => simulate(&arguments),
         Task::Bench(options) => bench::run(&options),
         Task::Lint => lint(),
         Task::Reproduce(options) => image::reproduce(&options),
@@ -114,6 +121,10 @@ fn test(arguments: &[OsString]) -> Result<()> {
     let mut test = cargo("test");
     test.args(["--workspace", HARDWARE]).args(arguments);
     test.env("SEALKV_TEST_IMAGE", image).env("SEALKV_TEST_VALKEY", valkey).run()
+}
+
+fn simulate(arguments: &[OsString]) -> Result<()> {
+    cargo("run").args(["--release", "--package=sealkv-simulation", "--"]).args(arguments).run()
 }
 
 fn lint() -> Result<()> {
