@@ -129,7 +129,7 @@ fn inline_commands_pipelines_and_quit() {
 fn what_only_the_policy_decides_is_not_redis_like() {
     let server = Server::start();
     let mut client = server.client();
-    assert_eq!(client.run("ACL LIST"), Value::bulks(["user default on nopass ~* +@all"]));
+    assert_eq!(client.run("ACL LIST"), Value::bulks(["user default on nopass ~* &* +@all"]));
     assert_eq!(client.run("CONFIG SET maxmemory 1").error_word(), Some("ERR"));
     assert_eq!(client.run("CONFIG GET maxmemory"), Value::bulks(["maxmemory", "0"]));
     // Redis refuses these outside a cluster, but some clients send them regardless.

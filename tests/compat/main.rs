@@ -20,6 +20,7 @@ mod reference;
 mod rules;
 mod seeded;
 mod sizes;
+mod streams;
 mod table;
 mod template;
 mod transactions;

@@ -17,6 +17,7 @@ const NAMED_TESTS: &[&str] = &[
     include_str!("ordered.rs"),
     include_str!("persistence.rs"),
     include_str!("sizes.rs"),
+    include_str!("streams.rs"),
     include_str!("table.rs"),
 ];
 

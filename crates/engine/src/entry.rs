@@ -9,7 +9,7 @@ use crate::journal::effect::{Effect, Op, encode_deadline};
 use crate::payload::{Head, Layout, MAX_HEAD_LEN};
 use crate::shard::Common;
 use crate::table::Place;
-use crate::{Key, Kind, Result, UnixMillis};
+use crate::{Event, Key, Kind, Result, UnixMillis};
 
 /// A key's place, with its value if it has one that has not expired.
 pub struct Entry<'a> {
@@ -162,7 +162,11 @@ impl<'a> Entry<'a> {
         self.context.deadlines.replace(self.context.key.hash, self.deadline(), None);
         self.context.common.expired_keys += 1;
         *self.context.len -= 1;
-        Ok(Self { place: self.place.vacate()?, head: None, context: self.context })
+        let Self { place, mut context, .. } = self;
+        let (place, key) = (place.vacate()?, context.key);
+        context.common.watchers.queues.wake(key.db, key.hash);
+        context.common.tell(Event::Expired, key, context.journal.as_deref_mut());
+        Ok(Self { place, head: None, context })
     }
 
     fn bury_body(&mut self) {
@@ -189,7 +193,12 @@ impl Context<'_> {
         let doomed =
             doomed.map(|doomed| (doomed.layout, body_of(place.payload(), replaced).to_vec()));
         place.put(head.marks(), [head.encode(&mut [0; MAX_HEAD_LEN]), body])?;
-        *self.len += u64::from(replaced.is_none());
+        if replaced.is_none() {
+            *self.len += 1;
+            if self.common.listener.is_some() {
+                self.common.created = Some((self.key.db, self.key.hash));
+            }
+        }
         self.changed(replaced, head.deadline);
         if let Some((layout, body)) = doomed {
             self.common.graveyard.bury(layout, &body);

@@ -165,7 +165,7 @@ impl Shard {
         &mut self,
         victims: Victims,
         now: UnixMillis,
-        recorder: Option<&mut Recorder<'_>>,
+        mut recorder: Option<&mut Recorder<'_>>,
     ) -> Result<bool> {
         let counts: [u64; DATABASES] = std::array::from_fn(|db| match &self.tables[db] {
             table if victims.volatile_only => table.deadlines.count(),
@@ -210,8 +210,11 @@ impl Shard {
         });
         self.usage = usage;
         let Some((_, db, bytes, hash)) = sampled.map(|()| best)? else { return Ok(false) };
-        self.evicted_keys +=
-            u64::from(self.entry(Key { db, bytes: &bytes, hash }, now, recorder)?.remove()?);
+        let key = Key { db, bytes: &bytes, hash };
+        if self.entry(key, now, recorder.as_deref_mut())?.remove()? {
+            self.evicted_keys += 1;
+            self.common.tell(crate::Event::Evicted, key, recorder.map(|recorder| recorder as _));
+        }
         Ok(true)
     }
 }

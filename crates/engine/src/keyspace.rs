@@ -102,6 +102,11 @@ impl<'s> Keyspace<'s> {
         }
     }
 
+    /// The shards that are held.
+    pub fn held(&self) -> Shards {
+        self.held
+    }
+
     /// Looks a key up.
     #[inline]
     pub fn entry<'a>(&'a mut self, key: Key<'a>) -> Result<Entry<'a>> {

@@ -14,6 +14,7 @@
 mod batch;
 mod collection;
 mod entry;
+mod events;
 mod eviction;
 mod expiry;
 mod extents;
@@ -27,12 +28,14 @@ mod store;
 mod string;
 mod table;
 mod transfer;
+mod waiting;
 mod walk;
 mod watch;
 
 pub use batch::Batch;
 pub use collection::{Collection, Score};
 pub use entry::Entry;
+pub use events::{Event, Listener};
 pub use eviction::{EvictionOrder, MemoryLimit, Victims};
 pub use journal::replay::{Replay, ReplayError};
 pub use journal::{Journal, Ticket};
@@ -44,6 +47,7 @@ pub use spool::{Parcel, Spool};
 pub use store::{Config, DatabaseStats, Hasher, Stats, Store, lock};
 pub use string::{MAX_STRING_LEN, Text};
 pub use transfer::Transfer;
+pub use waiting::Place;
 pub use walk::{Found, Walk};
 pub use watch::Watch;
 

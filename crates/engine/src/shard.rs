@@ -1,5 +1,7 @@
 //! What one lock protects: a secure cache, and a part of each database.
 
+use std::sync::Arc;
+
 use sealkv_budget::{Budget, Buffer};
 use sealkv_secure_cache::{KeyedHash, RecordBuffer};
 
@@ -9,7 +11,7 @@ use crate::graveyard::Graveyard;
 use crate::journal::Recorder;
 use crate::table::{Index, Storage, Table};
 use crate::watch::Watchers;
-use crate::{DATABASES, Database, Entry, Error, Key, Result, Stats, TABLES, UnixMillis};
+use crate::{DATABASES, Database, Entry, Error, Key, Listener, Result, Stats, TABLES, UnixMillis};
 
 pub(crate) struct Shard {
     pub storage: Storage,
@@ -27,6 +29,9 @@ pub(crate) struct Shard {
 #[derive(Default)]
 pub(crate) struct Common {
     pub watchers: Watchers,
+    pub listener: Option<Arc<dyn Listener>>,
+    /// The last key that was added while there was a listener.
+    pub created: Option<(Database, u64)>,
     pub graveyard: Graveyard,
     pub expired_keys: u64,
     /// For a record that a body refers to.

@@ -227,6 +227,11 @@ impl Store {
         self.fault.get_or_init(|| fault);
     }
 
+    /// Each of the shards that fall to `worker` of `workers`.
+    pub fn shards_of(&self, worker: usize, workers: usize) -> impl Iterator<Item = Shards> {
+        (worker..self.shards.len()).step_by(workers).map(Shards::only)
+    }
+
     /// Does a little background work, in the shards that fall to `worker` of `workers`. Returns
     /// true if more is waiting.
     pub fn maintain(&self, worker: usize, workers: usize) -> bool {

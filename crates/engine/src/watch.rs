@@ -4,6 +4,7 @@
 
 use std::collections::BTreeMap;
 
+use crate::waiting::Queues;
 use crate::{Database, Key, Keyspace, Result, Shards, Store, TABLES, UnixMillis};
 
 /// A key as it was when it was watched. Pass it to [`Keyspace::unwatch`] in the end.
@@ -16,11 +17,12 @@ pub struct Watch {
     value: Option<(u64, Option<UnixMillis>)>,
 }
 
-/// The watched keys of one shard.
+/// The keys of one shard that are watched or waited for.
 #[derive(Default)]
 pub(crate) struct Watchers {
     keys: BTreeMap<(Database, u64), Watched>,
     flushes: [u64; TABLES],
+    pub queues: Queues,
 }
 
 #[derive(Default)]
@@ -47,15 +49,18 @@ impl Watchers {
         {
             watched.changes += 1;
         }
+        self.queues.wake(db, hash);
     }
 
     pub fn note_flush(&mut self, db: Database) {
         self.flushes[db] += 1;
+        self.queues.wake_database(db);
     }
 
     pub fn note_swap(&mut self, both: [Database; 2]) {
         let swapped = self.keys.iter_mut().filter(|((db, _), _)| both.contains(db));
         swapped.for_each(|(_, watched)| watched.changes += 1);
+        both.into_iter().for_each(|db| self.queues.wake_database(db));
     }
 }
 

@@ -6,12 +6,14 @@
 
 mod eviction;
 pub mod message;
+mod notifications;
 pub mod record;
 mod rule;
 
 use serde::{Deserialize, Serialize};
 
 pub use eviction::{Eviction, MaxMemory};
+pub use notifications::{BadNotifications, Notifications};
 pub use rule::{BadRule, Category, Rule};
 
 /// The number of databases, as in Redis.
@@ -41,6 +43,8 @@ pub struct Policy {
     pub durability: Durability,
     /// The journal is left to grow to this many bytes, even if the data is far smaller.
     pub checkpoint_after: u64,
+    /// The keyspace events that are published, until `CONFIG SET` chooses others.
+    pub notifications: Notifications,
 }
 
 /// A name, the ways to prove it, and what it may do.
@@ -127,6 +131,7 @@ impl Policy {
             },
             durability: Durability::Durable,
             checkpoint_after: 64 << 20,
+            notifications: Notifications::default(),
         }
     }
 }
@@ -141,6 +146,7 @@ impl User {
             client_keys: Vec::new(),
             rules: vec![
                 Rule::Keys { read: true, write: true, pattern: "*".into() },
+                Rule::Channels { pattern: "*".into() },
                 Rule::All { allow: true },
             ],
             databases: u16::MAX,

@@ -36,6 +36,11 @@ pub enum Rule {
         /// A glob pattern, as for `KEYS`.
         pattern: String,
     },
+    /// `&pattern`.
+    Channels {
+        /// A glob pattern, as for `PSUBSCRIBE`.
+        pattern: String,
+    },
 }
 
 macro_rules! categories {
@@ -102,7 +107,7 @@ pub enum BadRule {
     Category,
     /// It has no known form.
     #[error(
-        "expected +command, -command, +@category, -@category, ~pattern, %R~pattern or %W~pattern"
+        "expected +command, -command, +@category, -@category, ~pattern, %R~pattern, %W~pattern or &pattern"
     )]
     Syntax,
 }
@@ -113,6 +118,9 @@ impl FromStr for Rule {
     fn from_str(word: &str) -> Result<Self, BadRule> {
         if word.contains(|c: char| c.is_whitespace() || c.is_control()) {
             return Err(BadRule::Syntax);
+        }
+        if let Some(pattern) = word.strip_prefix('&') {
+            return Ok(Self::Channels { pattern: pattern.into() });
         }
         if let Some((access, pattern)) = word.split_once('~') {
             let (read, write) = match access.to_ascii_uppercase().as_str() {
@@ -126,6 +134,7 @@ impl FromStr for Rule {
         let word = word.to_ascii_lowercase();
         let (allow, name) = match (word.as_str(), word.split_at_checked(1)) {
             ("allkeys", _) => return "~*".parse(),
+            ("allchannels", _) => return "&*".parse(),
             ("allcommands", _) => (true, "@all"),
             ("nocommands", _) => (false, "@all"),
             (_, Some((sign @ ("+" | "-"), name))) if !name.is_empty() => (sign == "+", name),
@@ -155,6 +164,7 @@ impl fmt::Display for Rule {
             Self::Keys { read, pattern, .. } => {
                 write!(out, "%{}~{pattern}", if *read { 'R' } else { 'W' })
             }
+            Self::Channels { pattern } => write!(out, "&{pattern}"),
         }
     }
 }
@@ -174,6 +184,8 @@ mod tests {
             ("%rw~Session:*", "~Session:*"),
             ("%R~a~b", "%R~a~b"),
             ("%W~*", "%W~*"),
+            ("allchannels", "&*"),
+            ("&News~*", "&News~*"),
         ];
         for (written, plain) in forms {
             assert_eq!(written.parse::<Rule>().unwrap().to_string(), plain);

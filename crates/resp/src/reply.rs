@@ -28,6 +28,11 @@ impl Header {
         Self::new(if protocol == Protocol::Resp3 { b'~' } else { b'*' }, len as i64)
     }
 
+    /// The header of a map of `len` pairs of replies.
+    pub fn map(len: usize, protocol: Protocol) -> Self {
+        if protocol == Protocol::Resp3 { Self::new(b'%', len as i64) } else { Self::array(2 * len) }
+    }
+
     /// The line itself.
     #[inline]
     pub fn bytes(&self) -> &[u8] {
@@ -155,12 +160,15 @@ pub trait Reply {
         self.raw(Header::set(len, self.protocol()).bytes());
     }
 
+    /// Opens `len` replies that no request asked for.
+    fn begin_push(&mut self, len: usize) {
+        let marker = if self.protocol() == Protocol::Resp3 { b'>' } else { b'*' };
+        self.raw(Header::new(marker, len as i64).bytes());
+    }
+
     /// Opens a map of `len` pairs of replies.
     fn map(&mut self, len: usize) {
-        match self.protocol() {
-            Protocol::Resp2 => self.array(len * 2),
-            Protocol::Resp3 => self.raw(Header::new(b'%', len as i64).bytes()),
-        }
+        self.raw(Header::map(len, self.protocol()).bytes());
     }
 }
 

@@ -9,6 +9,7 @@ use subtle::ConstantTimeEq;
 
 use crate::commands::{self, Access, Listed};
 use crate::glob;
+use crate::pubsub::Scope;
 
 pub(crate) const DEFAULT_USER: &[u8] = b"default";
 
@@ -104,7 +105,7 @@ impl User {
                 Rule::Command { allow, name } => (listed.command.name == name
                     || listed.command.family() == name)
                     .then_some(*allow),
-                Rule::Keys { .. } => None,
+                Rule::Keys { .. } | Rule::Channels { .. } => None,
             });
             verdicts.next_back().unwrap_or(false)
         };
@@ -141,6 +142,16 @@ impl User {
             || self
                 .patterns_for(access)
                 .any(|pattern| glob::matches(pattern.as_bytes(), key) == Ok(true))
+    }
+
+    /// As in Redis, a pattern must be one of the user's own, letter for letter.
+    pub fn may_join(&self, scope: Scope, name: &[u8]) -> bool {
+        self.policy.rules.iter().any(|rule| match rule {
+            Rule::Channels { pattern } if pattern == "*" => true,
+            Rule::Channels { pattern } if scope == Scope::Pattern => pattern.as_bytes() == name,
+            Rule::Channels { pattern } => glob::matches(pattern.as_bytes(), name) == Ok(true),
+            _ => false,
+        })
     }
 
     fn patterns_for(&self, access: Access) -> impl Iterator<Item = &str> {

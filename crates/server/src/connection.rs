@@ -7,6 +7,7 @@ use sealkv_budget::{Buffer, Charge, OverBudget};
 use sealkv_engine::Ticket;
 
 use crate::Server;
+use crate::inbox::Inbox;
 use crate::keeper_link::{KeeperLink, Rank};
 use crate::lease::Uptime;
 use crate::limits::{
@@ -183,6 +184,9 @@ impl Connection {
                 self.charge.resize(arrival.cost())?;
             }
         }
+        if let Role::Client(session, _) = &mut self.role {
+            session.has_hung_up = self.ended;
+        }
         let (next, backlog) = match &mut self.role {
             Role::Unknown(arrival)
                 if arrival.received > HANDSHAKE_LEN
@@ -215,9 +219,8 @@ impl Connection {
             Role::None => (Next::Close, false),
         };
         self.set_paused(backlog, wire);
-        let is_blocked = matches!(&self.role, Role::Client(session, _) if session.is_blocked());
-        let is_idle = matches!(next, Next::Wait) || (matches!(next, Next::Hold(_)) && is_blocked);
-        Ok(if self.ended && !backlog && is_idle { Next::Close } else { next })
+        let is_idle = matches!(next, Next::Wait) && !backlog;
+        Ok(if self.ended && is_idle { Next::Close } else { next })
     }
 
     fn take_role(&mut self, bench: &Bench, wire: &mut Wire<'_>) -> Result<(), Broken> {
@@ -233,7 +236,11 @@ impl Connection {
             self.role = Role::Keeper(link);
         } else if let Some(seat) = arrival.seat {
             self.charge.resize(cost)?;
-            let session = Session::new(server, arrival.addresses, peer_key, arrival.opened);
+            let budget = &server.shares.clients;
+            let inbox = Inbox::new(server.bells.clone(), bench.number, wire.id, budget);
+            let registration =
+                server.registry.register(arrival.addresses, inbox, arrival.opened, budget);
+            let session = Session::new(server, registration, peer_key, arrival.opened);
             self.role = Role::Client(Box::new(session), seat);
         } else {
             server.registry.rejected.fetch_add(1, Ordering::Relaxed);
@@ -279,6 +286,7 @@ fn converse(
             Progress::Yielded => return Ok((Next::Again, true)),
             Progress::Closing => return Ok((Next::Close, false)),
             Progress::Blocked(seen) => return Ok((Next::Hold(seen + 1), input.len() > SPARE_LEN)),
+            Progress::Parked => return Ok((Next::Wait, input.len() > SPARE_LEN)),
             Progress::Idle | Progress::Delayed | Progress::Held(_) => {
                 return Ok((Next::Wait, false));
             }

@@ -12,13 +12,16 @@ mod commands;
 mod connection;
 mod durability;
 mod glob;
+mod inbox;
 mod keeper_link;
 mod lease;
 mod limits;
 mod output;
 mod provision;
+mod pubsub;
 mod registry;
 mod session;
+mod stats;
 mod tls;
 mod worker;
 
@@ -43,7 +46,10 @@ use keeper_link::KeeperLinks;
 use lease::Lease;
 use limits::Shares;
 use provision::Provisioned;
+use pubsub::Broker;
 use registry::Registry;
+use session::Waiters;
+use stats::Statistics;
 use tls::Credentials;
 
 /// What the server is given to work with.
@@ -71,7 +77,10 @@ pub struct Server {
     provisioned: Provisioned,
     lease: Lease,
     vault: Vault,
-    bells: Bells,
+    bells: Arc<Bells>,
+    broker: Arc<Broker>,
+    waiters: Waiters,
+    statistics: Statistics,
     registry: Registry,
     bookmarks: Mutex<bookmarks::Bookmarks>,
     keeper_links: KeeperLinks,
@@ -121,13 +130,16 @@ impl Server {
             launch,
             random,
             spool: Arc::new(Mutex::new(Spool::new(RootKey::new(draw(random)), memory.clone()))),
+            broker: Arc::new(Broker::new(&shares.clients)),
             shares,
             memory,
             credentials: Credentials::new(&key, evidence)?,
             provisioned: Provisioned::default(),
             lease: Lease::default(),
             vault: Vault::new(disk),
-            bells: Bells::default(),
+            bells: Arc::new(Bells::new(launch.workers.into())),
+            waiters: Waiters::default(),
+            statistics: Statistics::new(launch.workers.into()),
             registry: Registry::default(),
             bookmarks: Mutex::default(),
             keeper_links: KeeperLinks::default(),

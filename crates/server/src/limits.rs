@@ -64,6 +64,14 @@ pub(crate) const BOOKMARK_BYTES: usize = MIB;
 /// The most steps that one command spends on a costly glob pattern.
 pub(crate) const GLOB_STEPS: usize = 1 << 22;
 
+/// A subscriber with more than this unread is dropped, as in Redis.
+pub(crate) const SUBSCRIBER_BACKLOG: usize = 32 * MIB;
+/// Unread messages take one part in this many of the clients' memory. Beyond that, the subscribers
+/// that are furthest behind are dropped.
+pub(crate) const MESSAGES_SHARE: usize = 4;
+/// After this many deliveries in a turn, publishers give way to subscribers.
+pub(crate) const DELIVERIES_PER_TURN: usize = 1024;
+
 /// In `everysec`, the most changes that are answered and not yet in the keeper's record.
 pub(crate) const UNRECORDED_CHANGES: u64 = 100_000;
 /// How often `everysec` commits, and how long a commit may take before writes wait for it.

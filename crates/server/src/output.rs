@@ -163,6 +163,17 @@ impl Output {
         self.note(result)
     }
 
+    /// Takes all that `other` holds.
+    pub fn append(&mut self, other: &mut Self) {
+        while other.len() > 0 && !self.lost {
+            // A copy, since writing may need the spool that the piece comes from.
+            match other.send_next(<[u8]>::to_vec) {
+                Some(piece) => self.raw(&piece),
+                None => (self.fault, self.lost) = (other.fault, true),
+            }
+        }
+    }
+
     #[cold]
     fn write_slowly(&mut self, bytes: &[u8]) {
         for piece in bytes.chunks(LEAST_SPILL) {

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use sealkv_engine::{Config, EvictionOrder, MemoryLimit, Store, Victims, lock};
 use sealkv_policy::message::{CertificateChain, DataKey};
-use sealkv_policy::{Eviction, Index, MAX_CLIENTS, MaxMemory, Policy};
+use sealkv_policy::{Eviction, Index, MAX_CLIENTS, MaxMemory, Notifications, Policy};
 
 use crate::Server;
 use crate::acl::Users;
@@ -26,6 +26,7 @@ pub(crate) struct Settings {
     pub lease: sealkv_policy::Lease,
     pub checkpoint_after: u64,
     max_memory: MaxMemory,
+    notifications: Notifications,
 }
 
 impl Default for Provisioned {
@@ -112,6 +113,7 @@ impl Server {
             lease: policy.lease,
             checkpoint_after: policy.checkpoint_after,
             max_memory: policy.max_memory,
+            notifications: policy.notifications,
         })
     }
 
@@ -130,6 +132,11 @@ impl Server {
         keyspace.set_limit(
             bytes.map(|bytes| MemoryLimit { bytes: bytes as usize, victims: victims(eviction) }),
         );
+
+        // An edit to something else leaves the choice of `CONFIG SET` alone.
+        if self.provisioned.settings().is_none_or(|old| old.notifications != policy.notifications) {
+            self.broker.set_notifications(policy.notifications, &mut keyspace);
+        }
 
         self.vault.set_level(policy.durability);
         *lock(&self.provisioned.settings) = Some(Arc::new(settings));

@@ -9,6 +9,7 @@ use sealkv_budget::{Budget, Buffer};
 use sealkv_engine::{Database, lock};
 use sealkv_resp::Protocol;
 
+use crate::inbox::Inbox;
 use crate::lease::Uptime;
 
 #[derive(Default)]
@@ -16,10 +17,7 @@ pub(crate) struct Registry {
     clients: Arc<AtomicUsize>,
     last_id: AtomicU64,
     cards: Cards,
-    pub commands: AtomicU64,
     pub rejected: AtomicU64,
-    pub keyspace_hits: AtomicU64,
-    pub keyspace_misses: AtomicU64,
 }
 
 type Cards = Arc<Mutex<BTreeMap<u64, Arc<Mutex<Card>>>>>;
@@ -36,6 +34,7 @@ pub(crate) struct Addresses {
 
 /// What a session shows to others.
 pub(crate) struct Card {
+    pub inbox: Arc<Inbox>,
     pub addresses: Addresses,
     pub opened: Uptime,
     pub active: Uptime,
@@ -43,6 +42,8 @@ pub(crate) struct Card {
     pub protocol: Protocol,
     /// How many commands a transaction has queued.
     pub queued: Option<usize>,
+    /// How many channels, patterns and shard channels it subscribes to.
+    pub subscriptions: [usize; 3],
     pub last_command: &'static str,
     pub user: String,
     pub name: Buffer,
@@ -54,6 +55,7 @@ pub(crate) struct Card {
 pub(crate) struct Registration {
     pub id: u64,
     pub card: Arc<Mutex<Card>>,
+    pub inbox: Arc<Inbox>,
     cards: Cards,
 }
 
@@ -66,15 +68,17 @@ impl Registry {
             .map(|_| Seat(self.clients.clone()))
     }
 
-    pub fn register(&self, addresses: Addresses, now: Uptime, budget: &Budget) -> Registration {
-        let id = self.last_id.fetch_add(1, Relaxed) + 1;
+    pub fn register(&self, addresses: Addresses, inbox: Inbox, now: Uptime, budget: &Budget) -> Registration {
+        let (id, inbox) = (self.last_id.fetch_add(1, Relaxed) + 1, Arc::new(inbox));
         let card = Arc::new(Mutex::new(Card {
+            inbox: inbox.clone(),
             addresses,
             opened: now,
             active: now,
             db: 0,
             protocol: Protocol::default(),
             queued: None,
+            subscriptions: [0; 3],
             last_command: "NULL",
             user: String::new(),
             name: Buffer::new(budget),
@@ -82,7 +86,7 @@ impl Registry {
             library_version: Buffer::new(budget),
         }));
         lock(&self.cards).insert(id, card.clone());
-        Registration { id, card, cards: self.cards.clone() }
+        Registration { id, card, inbox, cards: self.cards.clone() }
     }
 
     pub fn connected(&self) -> usize {

@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 
 use sealkv_boundary::exchange::{self, Action, ConnectionId, Event, Frames};
 use sealkv_budget::Buffer;
@@ -13,11 +12,12 @@ use crate::connection::{Connection, Next};
 use crate::lease::{HostClock, Uptime};
 use crate::limits::{RESERVED_CONNECTIONS, SPARE_LEN, TICK_MILLIS, TURN_ROOM};
 use crate::registry::Addresses;
+use crate::session;
+use crate::stats::Tally;
 use crate::tls::Wire;
 
 /// Serves the connections that the host gives it.
 pub struct Worker {
-    number: usize,
     bench: Bench,
     frames: Frames,
     connections: BTreeMap<ConnectionId, Box<Connection>>,
@@ -38,31 +38,14 @@ pub struct Worker {
 /// What a worker's connections work with, one at a time.
 pub(crate) struct Bench {
     pub server: Arc<Server>,
+    /// The worker's number.
+    pub number: usize,
     pub now: Uptime,
     /// Made once there is a store.
     pub hasher: Option<Hasher>,
     pub spare_input: Buffer,
     pub spare_output: Buffer,
     pub tally: Tally,
-}
-
-/// Counts that are added to the shared ones once a turn.
-#[derive(Default)]
-pub(crate) struct Tally {
-    pub commands: u64,
-    pub hits: u64,
-    pub misses: u64,
-}
-
-impl Tally {
-    pub fn hand_in(&mut self, server: &Server) {
-        if self.commands + self.hits + self.misses > 0 {
-            let Self { commands, hits, misses } = std::mem::take(self);
-            server.registry.commands.fetch_add(commands, Ordering::Relaxed);
-            server.registry.keyspace_hits.fetch_add(hits, Ordering::Relaxed);
-            server.registry.keyspace_misses.fetch_add(misses, Ordering::Relaxed);
-        }
-    }
 }
 
 impl Worker {
@@ -75,14 +58,14 @@ impl Worker {
         };
         let (spare_input, spare_output) = (spare(), spare());
         Self {
-            number,
             bench: Bench {
+                tally: server.statistics.tally(number),
                 server,
+                number,
                 now: 0,
                 hasher: None,
                 spare_input,
                 spare_output,
-                tally: Tally::default(),
             },
             frames: Frames::default(),
             connections: BTreeMap::new(),
@@ -114,19 +97,20 @@ impl Worker {
         self.serve_waiting(1);
         events.for_each(|event| self.handle(event));
         self.serve_waiting(waiting);
+        self.answer_calls();
         self.release_held();
         self.do_chores();
         let is_busy = self.do_storage();
 
         let server = &self.bench.server;
-        self.bench.tally.hand_in(server);
+        self.bench.tally.deliveries = 0;
         if let Some((notice, text)) = server.news() {
             self.frames.action(Action::Notice(notice, text));
             server.bells.ring_sleepers();
         }
         let mut again = is_busy || self.maintaining || !self.ready.is_empty();
         for worker in server.bells.take_rung() {
-            if worker == self.number {
+            if worker == self.bench.number {
                 again = true;
             } else {
                 self.frames.action(Action::Wake(worker as u32));
@@ -197,7 +181,7 @@ impl Worker {
         };
         if connection.is_keeper() && self.keeper != Some(id) && !matches!(next, Next::Close) {
             self.keeper = Some(id);
-            self.bench.server.vault.note_link(self.number);
+            self.bench.server.vault.note_link(self.bench.number);
             self.reserved.retain(|&reserved| reserved != id);
         }
         match next {
@@ -220,12 +204,27 @@ impl Worker {
         }
     }
 
+    /// Serves the connections that have news in their inboxes.
+    fn answer_calls(&mut self) {
+        let before = self.ready.len();
+        for id in self.bench.server.bells.take_calls(self.bench.number) {
+            if let Some(connection) = self.connections.get_mut(&id)
+                && !std::mem::replace(&mut connection.queued, true)
+            {
+                self.ready.push_back(id);
+            }
+        }
+        if self.ready.len() > before {
+            self.serve_waiting(self.ready.len());
+        }
+    }
+
     /// Serves the connections whose commit has come. If any are left, asks to be woken for the next.
     fn release_held(&mut self) {
         while !self.held.is_empty() {
             let server = &self.bench.server;
             // Before looking, so that a commit that comes just after is not missed.
-            server.bells.sleep(self.number);
+            server.bells.sleep(self.bench.number);
             let has_ended = server.vault.halt().is_some() || server.fault().is_some();
             let confirmed = if has_ended { Ticket::MAX } else { server.vault.confirmed() };
             let due: Vec<_> =
@@ -242,7 +241,7 @@ impl Worker {
     /// Moves recovery, checkpoints and commits along. Returns whether there is more to do at once.
     fn do_storage(&mut self) -> bool {
         let server = &self.bench.server;
-        let is_clerk = server.vault.clerk() == self.number;
+        let is_clerk = server.vault.clerk() == self.bench.number;
         let log = |line: &str| self.frames.action(Action::Log(line));
         let was_loading = server.vault.loading().is_some();
         let is_busy = is_clerk && server.work_in_background(log);
@@ -256,10 +255,9 @@ impl Worker {
     }
 
     fn do_chores(&mut self) {
-        let Bench { server, now, .. } = &self.bench;
-        let tick = now - self.last_tick >= TICK_MILLIS;
+        let tick = self.bench.now - self.last_tick >= TICK_MILLIS;
         if tick {
-            self.last_tick = *now;
+            self.last_tick = self.bench.now;
             for (id, connection) in &mut self.connections {
                 if connection.tick(&self.bench) && !std::mem::replace(&mut connection.queued, true)
                 {
@@ -267,10 +265,19 @@ impl Worker {
                 }
             }
         }
+        let Bench { server, number, tally, .. } = &mut self.bench;
         if (tick || self.maintaining)
             && let Some(store) = server.provisioned.store()
         {
-            self.maintaining = store.maintain(self.number, server.workers());
+            self.maintaining = store.maintain(*number, server.workers());
+            // Expiry and eviction change keys with no command to serve their waiters.
+            if server.waiters.any() {
+                let (mut keyspace, hasher) = (store.keyspace(), &mut store.hasher());
+                for shard in store.shards_of(*number, server.workers()) {
+                    keyspace.hold(shard);
+                    session::serve_waiters(server, &mut keyspace, hasher, tally);
+                }
+            }
         }
     }
 
@@ -290,7 +297,7 @@ impl Worker {
             self.held.retain(|&(_, held)| held != id);
         }
         if self.keeper.take_if(|&mut keeper| keeper == id).is_some() {
-            self.bench.server.vault.note_link_lost(self.number);
+            self.bench.server.vault.note_link_lost(self.bench.number);
         }
         connection.end(&self.bench.server);
         true

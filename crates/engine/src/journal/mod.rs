@@ -90,6 +90,9 @@ pub(crate) trait Sink {
 
     /// Journals a change to `key`.
     fn change(&mut self, key: Key<'_>, effect: Effect<'_>);
+
+    /// A ticket that no commit covers until this thread lets go of its shards.
+    fn fence(&mut self) -> Ticket;
 }
 
 impl<'s> Recorder<'s> {
@@ -146,5 +149,10 @@ impl Sink for Recorder<'_> {
     fn change(&mut self, key: Key<'_>, effect: Effect<'_>) {
         self.write(effect);
         self.stamp(Some(key));
+    }
+
+    fn fence(&mut self) -> Ticket {
+        self.writer();
+        self.journal.issue()
     }
 }

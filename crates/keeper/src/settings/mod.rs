@@ -85,6 +85,7 @@ impl Settings {
                 checkpoint_after,
                 maxmemory,
                 maxmemory_policy,
+                notify_keyspace_events,
                 databases,
                 attestation,
                 certificate,
@@ -98,6 +99,7 @@ impl Settings {
                 "checkpoint_after",
                 "maxmemory",
                 "maxmemory_policy",
+                "notify_keyspace_events",
                 "databases",
                 "attestation",
                 "certificate",
@@ -119,6 +121,7 @@ impl Settings {
                     bytes: maxmemory.size(MAXMEMORY)?,
                     eviction: maxmemory_policy.choice(&Eviction::NAMED)?.unwrap_or_default(),
                 },
+                notifications: notify_keyspace_events.text(str::parse)?.unwrap_or_default(),
                 lease: read_lease(&lease, defaults.lease)?,
                 users: users::read(&users, context)?,
             };

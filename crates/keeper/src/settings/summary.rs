@@ -18,6 +18,8 @@ impl fmt::Display for Settings {
         writeln!(out, "checkpoint after: {}", size(policy.checkpoint_after))?;
         let MaxMemory { bytes, eviction } = policy.max_memory;
         writeln!(out, "maxmemory: {}, {}", bytes.map_or("none".into(), size), eviction.name())?;
+        let events = Some(policy.notifications.to_string()).filter(|events| !events.is_empty());
+        writeln!(out, "keyspace events: {}", list(events))?;
         let ordered = (0..DATABASES).filter(|&number| policy.indexes[number] == Index::Ordered);
         writeln!(out, "ordered databases: {}", list(ordered))?;
         match &rules.enclaves {

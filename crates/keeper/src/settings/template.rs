@@ -7,7 +7,7 @@ const OPEN_USER: &str = r#"
 # Anybody who can connect may do anything. Only a store that protects nothing allows this.
 [users.default]
 no_password = true
-rules = ["~*", "+@all"]
+rules = ["~*", "&*", "+@all"]
 "#;
 
 /// What is known when a store is made.

@@ -60,13 +60,7 @@ fn cat(call: &mut Call<'_, '_>) -> Outcome {
                 .map(|listed| listed.command.name)
                 .collect()
         }
-        _ => {
-            return Err(quoting(
-                "ERR unknown subcommand or wrong number of arguments for '",
-                call.args.at(1),
-                "'. Try ACL HELP.",
-            ));
-        }
+        _ => return Err(bad_subcommand(call.args)),
     };
     call.out.array(names.len());
     names.iter().for_each(|name| call.out.bulk(name.as_bytes()));

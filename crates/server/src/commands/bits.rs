@@ -62,6 +62,7 @@ fn setbit(call: &mut Call<'_, '_>) -> Outcome {
     out.integer((byte[0] & mask != 0).into());
     if !within || byte[0] & mask != set {
         entry.write_string(offset / 8, &[byte[0] & !mask | set])?;
+        call.notify(Class::STRING, "setbit", 1);
     }
     Ok(())
 }
@@ -199,5 +200,11 @@ fn bitop(call: &mut Call<'_, '_>) -> Outcome {
     }
     let (entry, out) = call.entry(2)?;
     out.count(result.len());
-    Ok(if result.is_empty() { entry.remove().map(drop) } else { entry.set_string(&result, None) }?)
+    if !result.is_empty() {
+        entry.set_string(&result, None)?;
+        call.notify(Class::STRING, "set", 2);
+    } else if entry.remove()? {
+        call.notify(Class::GENERIC, "del", 2);
+    }
+    Ok(())
 }

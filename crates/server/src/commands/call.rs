@@ -6,9 +6,10 @@ use sealkv_resp::{Args, Reply, parse_integer};
 
 use super::{Access, Failure, NO_DATABASE, NOT_INTEGER, Outcome};
 use crate::Server;
+use crate::lease::Uptime;
 use crate::output::Output;
 use crate::session::{Blocked, State};
-use crate::worker::Tally;
+use crate::stats::{Tally, Total};
 
 /// One command in progress. Its arity is checked, and the shards of its keys are held.
 pub(crate) struct Call<'a, 's> {
@@ -44,8 +45,13 @@ impl<'a> Call<'a, '_> {
     #[inline]
     pub fn lookup(&mut self, position: usize) -> Outcome<(Entry<'_>, &mut Output)> {
         let key = self.key(position);
-        let entry = self.keyspace.entry(key)?;
-        *if entry.exists() { &mut self.tally.hits } else { &mut self.tally.misses } += 1;
+        let mut entry = self.keyspace.entry(key)?;
+        if entry.exists() {
+            self.tally.note(Total::Hits);
+        } else {
+            self.tally.note(Total::Misses);
+            entry.report_miss();
+        }
         Ok((entry, self.out))
     }
 
@@ -87,12 +93,13 @@ impl<'a> Call<'a, '_> {
         if self.may_use(db) { Ok(db) } else { Err(NO_DATABASE) }
     }
 
-    /// Has the command run again later, unless it may not wait or its time is up. If this returns
-    /// true, the handler must write no reply.
-    pub fn block(&mut self, blocked: Blocked) -> bool {
-        let waits =
-            !self.state.atomic && blocked.until.is_none_or(|until| self.state.active < until);
-        self.state.blocked = waits.then_some(blocked);
+    /// Has the command run again after each commit, unless it may not wait or its time is up. If
+    /// this returns true, the handler must write no reply.
+    pub fn poll(&mut self, until: Option<Uptime>, goal: u64) -> bool {
+        let waits = !self.state.atomic && until.is_none_or(|until| self.state.active < until);
+        if waits {
+            self.state.block(Blocked::OnCommit { until, goal });
+        }
         waits
     }
 

@@ -9,6 +9,7 @@ use sealkv_resp::Protocol;
 use super::prelude::*;
 use super::scan::{Scan, page};
 use crate::output::Output;
+use crate::stats::Total;
 
 /// The most random picks in one reply when they may repeat. Nothing else bounds that reply.
 const MAX_PICKS: u64 = 1 << 24;
@@ -48,14 +49,18 @@ impl<'a> Call<'a, '_> {
     #[inline]
     pub(super) fn read(&mut self, position: usize, kind: Kind) -> Outcome<Collection<'a>> {
         let collection = self.open(position, kind)?;
-        *if collection.is_empty() { &mut self.tally.misses } else { &mut self.tally.hits } += 1;
+        self.tally.note(if collection.is_empty() { Total::Misses } else { Total::Hits });
+        if collection.is_empty() {
+            self.notify(Class::KEY_MISS, "keymiss", position);
+        }
         Ok(collection)
     }
 
-    /// Saves a collection, and replies with a count.
+    /// Saves the first key's collection, and replies with a count. Unless that is zero, it raises
+    /// `event`.
     #[inline]
-    pub(super) fn save(&mut self, collection: Collection<'_>, count: usize) -> Outcome {
-        collection.save(self.keyspace)?;
+    pub(super) fn save(&mut self, collection: Collection<'_>, count: usize, event: &str) -> Outcome {
+        self.commit(collection, 1, (count > 0).then_some(event))?;
         self.out.count(count);
         Ok(())
     }
@@ -176,13 +181,13 @@ pub(super) fn contains(call: &mut Call<'_, '_>, kind: Kind) -> Outcome {
 }
 
 /// `HDEL`, `SREM` and `ZREM`.
-pub(super) fn remove(call: &mut Call<'_, '_>, kind: Kind) -> Outcome {
+pub(super) fn remove(call: &mut Call<'_, '_>, kind: Kind, event: &str) -> Outcome {
     let (mut collection, mut removed) = (call.open(1, kind)?, 0);
     collection.reserve_for_removal(call.keyspace, call.args.from(2).map(<[u8]>::len))?;
     for member in call.args.from(2) {
         removed += usize::from(collection.remove(call.keyspace, member)?);
     }
-    call.save(collection, removed)
+    call.save(collection, removed, event)
 }
 
 /// `HSCAN`, `SSCAN` and `ZSCAN`.
@@ -257,39 +262,60 @@ pub(super) fn random(call: &mut Call<'_, '_>, kind: Kind, both: Option<&[u8]>) -
     })
 }
 
-/// `LMPOP` and `ZMPOP`: pops from the first key that has rows. `ends` names the front and the back,
-/// and `write` writes the rows.
+/// A pop from the first of several keys that has rows.
+pub(super) struct PopRequest {
+    /// Their positions.
+    pub keys: Range<usize>,
+    pub kind: Kind,
+    pub end: Direction,
+    pub count: usize,
+}
+
+impl PopRequest {
+    /// Reads the arguments of `LMPOP` or `ZMPOP`, from the count of keys at `position`.
+    pub fn parse(call: &Call<'_, '_>, kind: Kind, position: usize) -> Outcome<Self> {
+        let count = call.at_least(position, 1, "ERR numkeys should be greater than 0")?;
+        let keys = position + 1..count.saturating_add(position + 1);
+        let ends = if kind == Kind::List { super::lists::ENDS } else { [&b"min"[..], b"max"] };
+        let end = end(call.args.get(keys.end).ok_or(SYNTAX)?, ends)?;
+        let (mut count, mut args) = (None, call.args.from(keys.end + 1));
+        while let Some(option) = args.next() {
+            let text = args.next().filter(|_| count.is_none() && Word::of(option).get() == b"count");
+            count = Some(at_least(text.ok_or(SYNTAX)?, 1, "ERR count should be greater than 0")?);
+        }
+        Ok(Self { keys, kind, end, count: count.unwrap_or(1) })
+    }
+}
+
+/// Returns false if no key has rows. `write` writes the reply, given the key and the rows' ranks.
 pub(super) fn pop_first<'a>(
     call: &mut Call<'a, '_>,
-    kind: Kind,
-    ends: [&[u8]; 2],
-    write: fn(&mut Call<'a, '_>, &Collection<'_>, Range<usize>, Direction) -> Outcome,
-) -> Outcome {
-    let after_keys = call.at_least(1, 1, "ERR numkeys should be greater than 0")?.saturating_add(2);
-    let direction = end(call.args.get(after_keys).ok_or(SYNTAX)?, ends)?;
-    let mut count = None;
-    for position in (after_keys + 1..call.args.len()).step_by(2) {
-        match call.args.get(position + 1) {
-            Some(text) if count.is_none() && Word::of(call.args.at(position)).get() == b"count" => {
-                count = Some(at_least(text, 1, "ERR count should be greater than 0")?);
-            }
-            _ => return Err(SYNTAX),
-        }
-    }
-    for position in 2..after_keys {
-        let mut collection = call.open(position, kind)?;
+    request: &PopRequest,
+    write: impl FnOnce(&mut Call<'a, '_>, &[u8], &Collection<'_>, Range<usize>) -> Outcome,
+) -> Outcome<bool> {
+    for position in request.keys.clone() {
+        let collection = call.open(position, request.kind)?;
         if !collection.is_empty() {
-            let ranks = first_ranks(collection.len(), count.unwrap_or(1), direction);
-            call.out.array(2);
-            call.out.bulk(call.args.at(position));
-            call.out.array(ranks.len());
-            write(call, &collection, ranks.clone(), direction)?;
-            collection.remove_ranks(call.keyspace, ranks)?;
-            return Ok(collection.save(call.keyspace)?);
+            let ranks = first_ranks(collection.len(), request.count, request.end);
+            write(call, call.args.at(position), &collection, ranks.clone())?;
+            return remove_popped(call, collection, position, ranks, request.end).map(|()| true);
         }
     }
-    call.out.null_array();
-    Ok(())
+    Ok(false)
+}
+
+/// Removes the rows that a pop from this end has replied with.
+pub(super) fn remove_popped(
+    call: &mut Call<'_, '_>,
+    mut collection: Collection<'_>,
+    position: usize,
+    ranks: Range<usize>,
+    end: Direction,
+) -> Outcome {
+    let events = if collection.kind() == Kind::List { ["lpop", "rpop"] } else { ["zpopmin", "zpopmax"] };
+    let event = (!ranks.is_empty()).then_some(events[usize::from(end == Direction::Backward)]);
+    collection.remove_ranks(call.keyspace, ranks)?;
+    call.commit(collection, position, event)
 }
 
 /// The direction that starts from the end that `word` names.

@@ -6,18 +6,21 @@ use sealkv_resp::{Protocol, parse_integer};
 use super::client::{check_name, set_name};
 use super::prelude::*;
 use crate::acl::DEFAULT_USER;
+use crate::session::Replies;
+
+const LEAVING: Flags = FAST | NO_AUTH | NO_SCRIPT | NOT_QUEUED | UNLEASED | WHILE_SUBSCRIBED;
 
 #[rustfmt::skip]
 pub(super) const COMMANDS: &[Command] = &Command::all_in(Category::Connection, [
-    Command::new("hello", -1, FAST | NO_AUTH, &[], hello, "[2|3 [AUTH user password] [SETNAME name]]"),
-    Command::new("auth", -2, FAST | NO_AUTH, &[], auth, "[user] password"),
-    Command::new("ping", -1, FAST, &[], ping, "[message]"),
-    Command::new("echo", 2, FAST, &[], ping, "message"),
+    Command::new("hello", -1, FAST | NO_SCRIPT | NO_AUTH, &[], hello, "[2|3 [AUTH user password] [SETNAME name]]"),
+    Command::new("auth", -2, FAST | NO_SCRIPT | NO_AUTH, &[], auth, "[user] password"),
+    Command::new("ping", -1, FAST | WHILE_SUBSCRIBED, &[], ping, "[message]"),
+    Command::new("echo", 2, FAST, &[], echo, "message"),
     Command::new("select", 2, FAST | UNLEASED, &[], select, "db"),
     Command::new("readonly", 1, FAST, &[], acknowledge, ""),
     Command::new("readwrite", 1, FAST, &[], acknowledge, ""),
-    Command::new("reset", 1, FAST | NO_AUTH | NOT_QUEUED | UNLEASED, &[], reset, ""),
-    Command::new("quit", -1, FAST | NO_AUTH | NOT_QUEUED | UNLEASED, &[], quit, ""),
+    Command::new("reset", 1, LEAVING, &[], reset, ""),
+    Command::new("quit", -1, LEAVING, &[], quit, ""),
 ]);
 
 fn hello(call: &mut Call<'_, '_>) -> Outcome {
@@ -97,10 +100,20 @@ fn log_in(call: &mut Call<'_, '_>, user: &[u8], password: &[u8]) -> Outcome {
 
 fn ping(call: &mut Call<'_, '_>) -> Outcome {
     match call.args.len() {
+        1 | 2 if call.state.subscriptions.is_some() && call.out.protocol == Protocol::Resp2 => {
+            call.out.array(2);
+            call.out.bulk(b"pong");
+            call.out.bulk(call.args.get(1).unwrap_or_default());
+        }
         1 => call.out.raw(b"+PONG\r\n"),
         2 => call.out.bulk(call.args.at(1)),
         _ => return Err(wrong_arity("ping")),
     }
+    Ok(())
+}
+
+fn echo(call: &mut Call<'_, '_>) -> Outcome {
+    call.out.bulk(call.args.at(1));
     Ok(())
 }
 
@@ -119,6 +132,8 @@ fn reset(call: &mut Call<'_, '_>) -> Outcome {
     if state.login.is_some() {
         state.stranger_since = state.active;
     }
+    (state.subscriptions, state.replies) = (None, Replies::On);
+    state.take_letters(call.server, call.out, usize::MAX);
     (state.transaction, state.db, call.out.protocol) = (None, 0, Protocol::Resp2);
     state.unwatch(call.keyspace);
     state.greet(call.server);

@@ -1,6 +1,6 @@
 //! Setting and reading a key's deadline.
 
-use sealkv_engine::UnixMillis;
+use sealkv_engine::{Entry, UnixMillis};
 
 use super::prelude::*;
 use Unit::{Millis, Seconds};
@@ -62,13 +62,21 @@ fn expire(call: &mut Call<'_, '_>, unit: Unit, base: i64, name: &str) -> Outcome
             None => !xx && !gt,
             Some(old) => !nx && (!gt || new > old as i64) && (!lt || new < old as i64),
         };
-    match applies {
-        true if new <= now => _ = entry.remove()?,
-        true => entry.set_deadline(Some(new as UnixMillis))?,
-        false => {}
-    }
     out.integer(applies.into());
+    if applies {
+        let event = set_deadline(entry, Some(new), now)?;
+        call.notify(Class::GENERIC, event, 1);
+    }
     Ok(())
+}
+
+/// Sets or clears a deadline, or removes the key if that has passed. Returns the event to raise.
+pub(super) fn set_deadline(entry: Entry<'_>, new: Option<i64>, now: i64) -> Outcome<&'static str> {
+    Ok(match new {
+        Some(new) if new <= now => entry.remove().map(|_| "del"),
+        Some(new) => entry.set_deadline(Some(new as UnixMillis)).map(|()| "expire"),
+        None => entry.set_deadline(None).map(|()| "persist"),
+    }?)
 }
 
 fn persist(call: &mut Call<'_, '_>) -> Outcome {
@@ -76,6 +84,7 @@ fn persist(call: &mut Call<'_, '_>) -> Outcome {
     out.integer(entry.deadline().is_some().into());
     if entry.deadline().is_some() {
         entry.set_deadline(None)?;
+        call.notify(Class::GENERIC, "persist", 1);
     }
     Ok(())
 }

@@ -98,6 +98,16 @@ pub(crate) fn wrong_arity(name: &str) -> Failure {
     format!("ERR wrong number of arguments for '{name}' command").into()
 }
 
+/// For a subcommand with too many arguments or the wrong ones.
+pub(crate) fn bad_subcommand(args: Args<'_>) -> Failure {
+    let parent = String::from_utf8_lossy(args.at(0)).to_uppercase();
+    quoting(
+        "ERR unknown subcommand or wrong number of arguments for '",
+        args.at(1),
+        &format!("'. Try {parent} HELP."),
+    )
+}
+
 /// For a request that names no command.
 pub(crate) fn unknown(args: Args<'_>) -> Failure {
     if let Some((parent, child)) = super::table::top_level(args.at(0)).zip(args.get(1)) {

@@ -14,7 +14,7 @@ pub(super) const COMMANDS: &[Command] = &Command::all_in(Category::Hash, [
     Command::new("hsetnx", 4, WRITE | GROWS | FAST, &[Keys::At(1, Write)], hsetnx, "key field value"),
     Command::new("hget", 3, READ | FAST, &[Keys::At(1, Read)], |call| get(call, false), "key field"),
     Command::new("hmget", -3, READ | FAST, &[Keys::At(1, Read)], |call| get(call, true), "key field..."),
-    Command::new("hdel", -3, WRITE | FAST, &[Keys::At(1, Write)], |call| remove(call, Hash), "key field..."),
+    Command::new("hdel", -3, WRITE | FAST, &[Keys::At(1, Write)], |call| remove(call, Hash, "hdel"), "key field..."),
     Command::new("hexists", 3, READ | FAST, &[Keys::At(1, Any)], |call| contains(call, Hash), "key field"),
     Command::new("hlen", 2, READ | FAST, &[Keys::At(1, Any)], |call| len(call, Hash), "key"),
     Command::new("hstrlen", 3, READ | FAST, &[Keys::At(1, Any)], hstrlen, "key field"),
@@ -51,7 +51,7 @@ fn set_all(call: &mut Call<'_, '_>, name: &str) -> Outcome<usize> {
     for (field, value) in call.args.pairs(2) {
         added += usize::from(hash.put(call.keyspace, field, value)?);
     }
-    hash.save(call.keyspace)?;
+    call.commit(hash, 1, Some("hset"))?;
     Ok(added)
 }
 
@@ -59,7 +59,7 @@ fn hsetnx(call: &mut Call<'_, '_>) -> Outcome {
     let (mut hash, field) = (call.open(1, Hash)?, call.args.at(2));
     let added = hash.value_len(call.keyspace, field)?.is_none()
         && hash.put(call.keyspace, field, call.args.at(3))?;
-    call.save(hash, added.into())
+    call.save(hash, added.into(), "hset")
 }
 
 fn get(call: &mut Call<'_, '_>, as_array: bool) -> Outcome {
@@ -100,7 +100,7 @@ fn hincrby(call: &mut Call<'_, '_>) -> Outcome {
         .checked_add(increment)
         .ok_or(OVERFLOW)?;
     hash.put(call.keyspace, field, itoa::Buffer::new().format(new).as_bytes())?;
-    hash.save(call.keyspace)?;
+    call.commit(hash, 1, Some("hincrby"))?;
     call.out.integer(new);
     Ok(())
 }
@@ -117,5 +117,5 @@ fn hincrbyfloat(call: &mut Call<'_, '_>) -> Outcome {
     call.out.bulk(new.as_bytes());
     call.out.check()?;
     hash.put(call.keyspace, field, new.as_bytes())?;
-    Ok(hash.save(call.keyspace)?)
+    call.commit(hash, 1, Some("hincrbyfloat"))
 }

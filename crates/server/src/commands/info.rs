@@ -1,5 +1,6 @@
 //! `INFO` and `TIME`.
 
+use std::convert::Infallible;
 use std::fmt::{Display, Write};
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -7,6 +8,8 @@ use sealkv_boundary::meter;
 use sealkv_engine::Stats;
 
 use super::prelude::*;
+use crate::pubsub::Scope;
+use crate::stats::{Count, Total};
 
 #[rustfmt::skip]
 pub(super) const COMMANDS: &[Command] = &[
@@ -24,6 +27,7 @@ const SECTIONS: &[(&str, Section)] = &[
     ("Stats", stats),
     ("Replication", |fields, _, _| fields.all(&[("role", &"master"), ("connected_slaves", &0)])),
     ("Cache", cache),
+    ("Commandstats", command_stats),
     ("Cluster", |fields, _, _| fields.all(&[("cluster_enabled", &0)])),
     ("Keyspace", keyspace),
 ];
@@ -47,10 +51,11 @@ fn time(call: &mut Call<'_, '_>) -> Outcome {
 }
 
 fn info(call: &mut Call<'_, '_>) -> Outcome {
-    call.tally.hand_in(call.server);
     let named = |name: &str| call.args.from(1).any(|arg| arg.eq_ignore_ascii_case(name.as_bytes()));
-    let all = call.args.len() == 1 || ["default", "all", "everything"].into_iter().any(named);
-    let sections = SECTIONS.iter().filter(|(name, _)| all || named(name));
+    let (all, default) = (named("all") || named("everything"), call.args.len() == 1 || named("default"));
+    let sections = SECTIONS
+        .iter()
+        .filter(|(name, _)| all || named(name) || (default && *name != "Commandstats"));
     // A reply that shows the data waits for the disk, and these must be there when it is stuck.
     let is_plain = sections.clone().all(|(name, _)| ["Server", "Persistence"].contains(name));
     let stats = if is_plain { Stats::default() } else { call.keyspace.stats() };
@@ -85,8 +90,16 @@ fn server(fields: &mut Fields, call: &Call<'_, '_>, _: &Stats) {
 }
 
 fn clients(fields: &mut Fields, call: &Call<'_, '_>, _: &Stats) {
+    let (mut blocked, mut subscribed) = (0, 0);
+    let Ok(()) = call.server.registry.each::<Infallible>(|_, card| {
+        blocked += usize::from(card.inbox.is_waiting());
+        subscribed += usize::from(card.subscriptions != [0; 3]);
+        Ok(())
+    });
     fields.all(&[
         ("connected_clients", &call.server.registry.connected()),
+        ("blocked_clients", &blocked),
+        ("pubsub_clients", &subscribed),
         ("maxclients", &call.server.provisioned.max_clients()),
     ]);
 }
@@ -140,16 +153,40 @@ fn persistence(fields: &mut Fields, call: &Call<'_, '_>, _: &Stats) {
 }
 
 fn stats(fields: &mut Fields, call: &Call<'_, '_>, stats: &Stats) {
-    let registry = &call.server.registry;
+    let (registry, broker) = (&call.server.registry, &call.server.broker);
+    let sums = call.server.statistics.sums();
+    let calls: u64 = super::all().iter().map(|listed| sums.of(listed, Count::Calls)).sum();
     fields.all(&[
         ("total_connections_received", &registry.ever_connected()),
-        ("total_commands_processed", &registry.commands.load(Relaxed)),
+        ("total_commands_processed", &calls),
         ("rejected_connections", &registry.rejected.load(Relaxed)),
         ("expired_keys", &stats.expired_keys),
         ("evicted_keys", &stats.evicted_keys),
-        ("keyspace_hits", &registry.keyspace_hits.load(Relaxed)),
-        ("keyspace_misses", &registry.keyspace_misses.load(Relaxed)),
+        ("keyspace_hits", &sums.total(Total::Hits)),
+        ("keyspace_misses", &sums.total(Total::Misses)),
+        ("pubsub_channels", &broker.count(Scope::Channel)),
+        ("pubsub_patterns", &broker.count(Scope::Pattern)),
+        ("pubsubshard_channels", &broker.count(Scope::Shard)),
+        ("client_output_buffer_limit_disconnections", &broker.dropped.load(Relaxed)),
+        ("total_error_replies", &sums.total(Total::ErrorReplies)),
     ]);
+}
+
+fn command_stats(fields: &mut Fields, call: &Call<'_, '_>, _: &Stats) {
+    let sums = call.server.statistics.sums();
+    for listed in super::all() {
+        let [calls, micros, rejected, failed] =
+            [Count::Calls, Count::Micros, Count::Rejected, Count::Failed].map(|it| sums.of(listed, it));
+        if calls > 0 || rejected > 0 {
+            let each = micros as f64 / calls.max(1) as f64;
+            fields.all(&[(
+                &format!("cmdstat_{}", listed.command.name),
+                &format_args!(
+                    "calls={calls},usec={micros},usec_per_call={each:.2},rejected_calls={rejected},failed_calls={failed}"
+                ),
+            )]);
+        }
+    }
 }
 
 fn cache(fields: &mut Fields, _: &Call<'_, '_>, stats: &Stats) {

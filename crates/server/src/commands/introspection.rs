@@ -16,11 +16,13 @@ pub(super) const COMMANDS: &[Command] = &Command::all_in(Category::Connection, [
     Command::new("command|help", 2, 0, &[], help, ""),
 ]);
 
-const FLAG_NAMES: [(Flags, &str); 7] = [
+const FLAG_NAMES: [(Flags, &str); 9] = [
     (WRITE, "write"),
     (READ, "readonly"),
     (GROWS, "denyoom"),
     (ADMIN, "admin"),
+    (NO_SCRIPT, "noscript"),
+    (BLOCKING, "blocking"),
     (FAST, "fast"),
     (NO_AUTH, "no_auth"),
     (NO_MULTI, "no_multi"),
@@ -102,7 +104,7 @@ fn describe(out: &mut Output, listed: &Listed) {
     let movable = command
         .key_specs
         .iter()
-        .any(|spec| !matches!(spec, Keys::At(..) | Keys::From(..) | Keys::WriteOr(..)));
+        .any(|spec| !matches!(spec, Keys::At(..) | Keys::From(..) | Keys::WriteOr(..) | Keys::AllButLast(_)));
     let flags = FLAG_NAMES
         .iter()
         .filter(|(flag, _)| command.has(*flag))
@@ -118,8 +120,10 @@ fn describe(out: &mut Output, listed: &Listed) {
             [if first == 0 { from as i64 } else { first }, -1, step as i64]
         }
         Keys::WriteOr(..) => [1, 1, 1],
+        Keys::AllButLast(_) => [1, -2, 1],
         _ => [first, last, step],
     });
+    let range = super::pubsub::shard_arguments(command).unwrap_or(range);
 
     out.array(10);
     out.bulk(command.name.as_bytes());

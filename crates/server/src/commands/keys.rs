@@ -15,6 +15,7 @@ pub(super) const COMMANDS: &[Command] = &Command::all_in(Category::Keyspace, [
     Command::new("renamenx", 3, WRITE | FAST, &[Keys::At(1, Both), Keys::At(2, Write)], renamenx, "key newkey"),
     Command::new("copy", -3, WRITE | GROWS | ALL_SHARDS, &[Keys::At(1, Read), Keys::At(2, Write)], copy, "source destination [DB db] [REPLACE]"),
     Command::new("move", 3, WRITE | FAST | ALL_SHARDS, &[Keys::At(1, Both)], move_key, "key db"),
+    Command::new("swapdb", 3, WRITE | FAST | RISKY | ALL_SHARDS, &[], swapdb, "db db"),
     Command::new("dbsize", 1, READ | FAST | ALL_SHARDS, &[], dbsize, ""),
     Command::new("flushdb", -1, WRITE | RISKY | ALL_SHARDS, &[], |call| flush(call, call.state.db..call.state.db + 1), "[ASYNC|SYNC]"),
     Command::new("flushall", -1, WRITE | RISKY | ALL_SHARDS, &[], |call| flush(call, 0..DATABASES), "[ASYNC|SYNC]"),
@@ -25,7 +26,10 @@ const SAME_KEY: Failure = Failure::Fixed("ERR source and destination objects are
 fn del(call: &mut Call<'_, '_>) -> Outcome {
     let mut removed = 0;
     for position in 1..call.args.len() {
-        removed += usize::from(call.entry(position)?.0.remove()?);
+        if call.entry(position)?.0.remove()? {
+            removed += 1;
+            call.notify(Class::GENERIC, "del", position);
+        }
     }
     call.out.count(removed);
     Ok(())
@@ -63,7 +67,7 @@ fn rename_key(call: &mut Call<'_, '_>, replace: bool) -> Outcome<bool> {
     if !call.keyspace.entry(from)?.exists() {
         return Err(NO_SUCH_KEY);
     }
-    Ok(from.bytes != to.bytes && transfer(call, from, to, Transfer::Move, replace)?)
+    Ok(from.bytes != to.bytes && transfer(call, from, to, Transfer::Move, replace, "rename")?)
 }
 
 fn copy(call: &mut Call<'_, '_>) -> Outcome {
@@ -76,7 +80,7 @@ fn copy(call: &mut Call<'_, '_>) -> Outcome {
             _ => return Err(SYNTAX),
         }
     }
-    let copied = transfer(call, from, to, Transfer::Copy, replace)?;
+    let copied = transfer(call, from, to, Transfer::Copy, replace, "copy")?;
     call.out.integer(copied.into());
     Ok(())
 }
@@ -84,7 +88,7 @@ fn copy(call: &mut Call<'_, '_>) -> Outcome {
 fn move_key(call: &mut Call<'_, '_>) -> Outcome {
     let from = call.key(1);
     let to = Key { db: call.database(call.args.at(2))?, ..from };
-    let moved = transfer(call, from, to, Transfer::Move, false)?;
+    let moved = transfer(call, from, to, Transfer::Move, false, "move")?;
     call.out.integer(moved.into());
     Ok(())
 }
@@ -95,11 +99,39 @@ fn transfer(
     to: Key<'_>,
     how: Transfer,
     replace: bool,
+    name: &str,
 ) -> Outcome<bool> {
     if (from.db, from.bytes) == (to.db, to.bytes) {
         return Err(SAME_KEY);
     }
-    Ok((replace || !call.keyspace.entry(to)?.exists()) && call.keyspace.transfer(from, to, how)?)
+    let done =
+        (replace || !call.keyspace.entry(to)?.exists()) && call.keyspace.transfer(from, to, how)?;
+    if done && call.wants_events() {
+        // Redis counts the target as new even if it replaces another.
+        call.keyspace.is_new(to);
+        call.notify_key(Class::NEW_KEY, "new", to);
+        if how == Transfer::Move {
+            call.notify_key(Class::GENERIC, &format!("{name}_from"), from);
+        }
+        call.notify_key(Class::GENERIC, &format!("{name}_to"), to);
+    }
+    Ok(done)
+}
+
+fn swapdb(call: &mut Call<'_, '_>) -> Outcome {
+    for (number, which) in call.args.from(1).zip(["first", "second"]) {
+        let number = integer(number).ok().and_then(|number| i32::try_from(number).ok());
+        number.ok_or_else(|| format!("ERR invalid {which} DB index"))?;
+    }
+    let (a, b) = (call.database(call.args.at(1))?, call.database(call.args.at(2))?);
+    // The policy chooses each database's index, and so what the host may learn of its keys.
+    if call.keyspace.is_ordered(a) != call.keyspace.is_ordered(b) {
+        return Err(Failure::Fixed("ERR only databases with the same kind of index can be swapped"));
+    } else if a != b {
+        call.keyspace.swap(a, b);
+    }
+    call.out.ok();
+    Ok(())
 }
 
 fn dbsize(call: &mut Call<'_, '_>) -> Outcome {

@@ -6,7 +6,7 @@ use sealkv_engine::Kind::List;
 use sealkv_engine::{Collection, Keyspace};
 use sealkv_resp::Header;
 
-use super::collections::{Show, at_least, end, first_ranks, len, pop_first, span, symmetric};
+use super::collections::{PopRequest, Show, at_least, end, first_ranks, len, pop_first, remove_popped, span, symmetric};
 use super::prelude::*;
 
 #[rustfmt::skip]
@@ -31,7 +31,7 @@ pub(super) const COMMANDS: &[Command] = &Command::all_in(Category::List, [
 ]);
 
 /// An end of a list is named by the direction that starts from it.
-const ENDS: [&[u8]; 2] = [b"left", b"right"];
+pub(super) const ENDS: [&[u8]; 2] = [b"left", b"right"];
 
 fn push_one(
     list: &mut Collection<'_>,
@@ -51,7 +51,11 @@ fn push(call: &mut Call<'_, '_>, end: Direction, create: bool) -> Outcome {
             .try_for_each(|element| push_one(&mut list, call.keyspace, end, element))?;
     }
     let len = list.len();
-    call.save(list, len)
+    call.save(list, len, push_event(end))
+}
+
+fn push_event(end: Direction) -> &'static str {
+    if end == Forward { "lpush" } else { "rpush" }
 }
 
 fn pop(call: &mut Call<'_, '_>, end: Direction, name: &str) -> Outcome {
@@ -59,7 +63,7 @@ fn pop(call: &mut Call<'_, '_>, end: Direction, name: &str) -> Outcome {
         return Err(wrong_arity(name));
     }
     let count = call.pop_count()?;
-    let mut list = call.open(1, List)?;
+    let list = call.open(1, List)?;
     let ranks = first_ranks(list.len(), count.unwrap_or(1), end);
     match (count, list.is_empty()) {
         (None, true) => call.out.null(),
@@ -68,12 +72,23 @@ fn pop(call: &mut Call<'_, '_>, end: Direction, name: &str) -> Outcome {
         (None, false) => {}
     }
     call.rows(&list, ranks.clone(), end, Show::Members)?;
-    list.remove_ranks(call.keyspace, ranks)?;
-    Ok(list.save(call.keyspace)?)
+    remove_popped(call, list, 1, ranks, end)
 }
 
 fn lmpop(call: &mut Call<'_, '_>) -> Outcome {
-    pop_first(call, List, ENDS, |call, list, ranks, end| call.rows(list, ranks, end, Show::Members))
+    if !pop_many(call, &PopRequest::parse(call, List, 1)?)? {
+        call.out.null_array();
+    }
+    Ok(())
+}
+
+pub(super) fn pop_many(call: &mut Call<'_, '_>, request: &PopRequest) -> Outcome<bool> {
+    pop_first(call, request, |call, key, list, ranks| {
+        call.out.array(2);
+        call.out.bulk(key);
+        call.out.array(ranks.len());
+        call.rows(list, ranks, request.end, Show::Members)
+    })
 }
 
 /// The rank that the second argument names, if the list has it.
@@ -144,7 +159,7 @@ fn lset(call: &mut Call<'_, '_>) -> Outcome {
     let mut list = Some(call.open(1, List)?).filter(|list| !list.is_empty()).ok_or(NO_SUCH_KEY)?;
     let rank = rank_in(call, &list)?.ok_or(Failure::Fixed("ERR index out of range"))?;
     list.replace(call.keyspace, rank, call.args.at(3))?;
-    list.save(call.keyspace)?;
+    call.commit(list, 1, Some("lset"))?;
     call.out.ok();
     Ok(())
 }
@@ -158,7 +173,7 @@ fn linsert(call: &mut Call<'_, '_>) -> Outcome {
     };
     list.insert(call.keyspace, pivot + usize::from(after), call.args.at(4))?;
     let len = list.len();
-    call.save(list, len)
+    call.save(list, len, "linsert")
 }
 
 fn lrem(call: &mut Call<'_, '_>) -> Outcome {
@@ -173,16 +188,17 @@ fn lrem(call: &mut Call<'_, '_>) -> Outcome {
         (ranks, removed) =
             (if direction == Forward { rank..list.len() } else { 0..rank }, removed + 1);
     }
-    call.save(list, removed)
+    call.save(list, removed, "lrem")
 }
 
 fn ltrim(call: &mut Call<'_, '_>) -> Outcome {
     let (start, stop) = (call.integer(2)?, call.integer(3)?);
     let mut list = call.open(1, List)?;
+    let event = (!list.is_empty()).then_some("ltrim");
     let kept = Some(span(start, stop, list.len())).filter(|kept| !kept.is_empty()).unwrap_or(0..0);
     list.remove_ranks(call.keyspace, kept.end..list.len())?;
     list.remove_ranks(call.keyspace, 0..kept.start)?;
-    list.save(call.keyspace)?;
+    call.commit(list, 1, event)?;
     call.out.ok();
     Ok(())
 }
@@ -192,7 +208,7 @@ fn lmove(call: &mut Call<'_, '_>) -> Outcome {
 }
 
 /// The push comes first, since only it can run out of memory.
-fn shift(call: &mut Call<'_, '_>, from: Direction, to: Direction) -> Outcome {
+pub(super) fn shift(call: &mut Call<'_, '_>, from: Direction, to: Direction) -> Outcome {
     let mut source = call.open(1, List)?;
     if source.is_empty() {
         call.out.null();
@@ -210,6 +226,7 @@ fn shift(call: &mut Call<'_, '_>, from: Direction, to: Direction) -> Outcome {
         push_one(&mut target, call.keyspace, to, &element)?;
         target.save(call.keyspace)?;
     }
-    source.remove_ranks(call.keyspace, first_ranks(source.len(), 1, from))?;
-    Ok(source.save(call.keyspace)?)
+    call.notify(Class::LIST, push_event(to), 2);
+    let ranks = first_ranks(source.len(), 1, from);
+    remove_popped(call, source, 1, ranks, from)
 }

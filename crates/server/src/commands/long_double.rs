@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use rustc_apfloat::Float;
+use rustc_apfloat::{Float, Round, Status};
 use rustc_apfloat::ieee::X87DoubleExtended;
 
 use super::strtod::strtod;
@@ -25,6 +25,14 @@ impl LongDouble {
 
     pub fn is_finite(self) -> bool {
         self.0.is_finite()
+    }
+
+    /// A thousand times as much, rounded up, unless that is too large. Too small gives the least.
+    pub fn thousandths(self) -> Option<i64> {
+        let scaled = (self.0 * X87DoubleExtended::from_u128(1000).value).value;
+        let whole = scaled.to_i128_r(64, Round::TowardPositive, &mut false);
+        (scaled.is_negative() || !whole.status.contains(Status::INVALID_OP))
+            .then_some(whole.value as i64)
     }
 
     /// The sum as `%.17Lf` prints it, less trailing zeros.

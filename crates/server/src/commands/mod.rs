@@ -6,15 +6,18 @@ mod access_control;
 mod algebra;
 mod bitfield;
 mod bits;
+mod blocking;
 mod call;
 mod client;
 mod collections;
 mod config;
 mod connection;
 mod double;
+mod events;
 mod expiry;
 mod failure;
 mod hashes;
+mod hyperloglog;
 mod info;
 mod introspection;
 mod keys;
@@ -24,12 +27,14 @@ mod lists;
 mod long_double;
 mod object;
 mod persistence;
+mod pubsub;
 mod reference;
 mod scan;
 mod sets;
 mod sort;
 mod sorted_sets;
 mod spec;
+mod streams;
 mod strings;
 mod strtod;
 mod table;
@@ -40,6 +45,7 @@ pub use table::is_command;
 
 pub(crate) use call::Call;
 pub(crate) use failure::*;
+pub(crate) use pubsub::topics;
 pub(crate) use spec::{Access, flag};
 pub(crate) use table::{Listed, all, find};
 
@@ -55,13 +61,20 @@ const GROUPS: &[(&str, &[Command])] = &[
     ("bitmap", bits::COMMANDS),
     ("hash", hashes::COMMANDS),
     ("list", lists::COMMANDS),
+    ("list", blocking::LISTS),
     ("set", sets::COMMANDS),
     ("sorted-set", sorted_sets::COMMANDS),
+    ("sorted-set", blocking::SORTED_SETS),
+    ("stream", streams::COMMANDS),
+    ("hyperloglog", hyperloglog::COMMANDS),
     ("generic", keys::COMMANDS),
     ("generic", listing::COMMANDS),
     ("generic", sort::COMMANDS),
     ("generic", object::COMMANDS),
     ("generic", expiry::COMMANDS),
+    ("pubsub", pubsub::COMMANDS),
+    ("pubsub", pubsub::PARENT),
+    ("pubsub", pubsub::SUBCOMMANDS),
     ("transactions", transaction::COMMANDS),
     ("connection", connection::COMMANDS),
     ("connection", client::PARENT),
@@ -75,7 +88,7 @@ const GROUPS: &[(&str, &[Command])] = &[
 
 /// What every family's file needs.
 mod prelude {
-    pub(super) use sealkv_policy::Category;
+    pub(super) use sealkv_policy::{Category, Notifications as Class};
     pub(super) use sealkv_resp::Reply;
 
     pub(super) use super::call::{Call, Word, integer};

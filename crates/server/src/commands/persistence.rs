@@ -3,22 +3,22 @@
 use sealkv_policy::Durability;
 
 use super::prelude::*;
-use crate::session::Blocked;
+use crate::lease::Uptime;
 
 #[rustfmt::skip]
 pub(super) const COMMANDS: &[Command] = &[
-    Command::new("save", 1, ADMIN | NO_MULTI, &[], save, ""),
-    Command::new("bgsave", -1, ADMIN, &[], bgsave, "[SCHEDULE]"),
-    Command::new("bgrewriteaof", 1, ADMIN, &[], bgrewriteaof, ""),
+    Command::new("save", 1, ADMIN | NO_SCRIPT | NO_MULTI, &[], save, ""),
+    Command::new("bgsave", -1, ADMIN | NO_SCRIPT, &[], bgsave, "[SCHEDULE]"),
+    Command::new("bgrewriteaof", 1, ADMIN | NO_SCRIPT, &[], bgrewriteaof, ""),
     Command::new("lastsave", 1, RISKY | FAST, &[], lastsave, "").within(&[Category::Admin]),
     Command::new("wait", 3, 0, &[], wait, "numreplicas timeout").within(&[Category::Connection]),
-    Command::new("waitaof", 4, 0, &[], waitaof, "numlocal numreplicas timeout").within(&[Category::Connection]),
-    Command::new("shutdown", -1, ADMIN | NO_MULTI, &[], shutdown, "[NOSAVE | SAVE] [NOW] [FORCE] [ABORT]"),
+    Command::new("waitaof", 4, NO_SCRIPT, &[], waitaof, "numlocal numreplicas timeout").within(&[Category::Connection]),
+    Command::new("shutdown", -1, ADMIN | NO_SCRIPT | NO_MULTI, &[], shutdown, "[NOSAVE | SAVE] [NOW] [FORCE] [ABORT]"),
 ];
 
 fn save(call: &mut Call<'_, '_>) -> Outcome {
-    let goal = match call.state.blocked.take() {
-        Some(blocked) => blocked.goal,
+    let goal = match call.state.stop_polling() {
+        Some((_, goal)) => goal,
         None => request(call)?,
     };
     if call.server.vault.saves().done >= goal {
@@ -26,7 +26,7 @@ fn save(call: &mut Call<'_, '_>) -> Outcome {
     } else if call.server.vault.is_full() {
         return Err(DISK_FULL);
     } else {
-        call.state.blocked = Some(Blocked { until: None, goal });
+        call.poll(None, goal);
     }
     Ok(())
 }
@@ -61,8 +61,8 @@ fn lastsave(call: &mut Call<'_, '_>) -> Outcome {
 /// There are no replicas, so asking for any waits out the timeout.
 fn wait(call: &mut Call<'_, '_>) -> Outcome {
     let replicas = call.integer(1)?;
-    let blocked = begin_or_resume(call, 2, 0)?;
-    if replicas <= 0 || !call.block(blocked) {
+    let (until, goal) = begin_or_resume(call, 2, 0)?;
+    if replicas <= 0 || !call.poll(until, goal) {
         call.out.integer(0);
     }
     Ok(())
@@ -75,7 +75,7 @@ fn waitaof(call: &mut Call<'_, '_>) -> Outcome {
     }
     let replicas = call.integer(2).ok().filter(|&replicas| replicas >= 0);
     let replicas = replicas.ok_or(Failure::Fixed("ERR value is out of range, must be positive"))?;
-    let blocked =
+    let (until, goal) =
         begin_or_resume(call, 3, call.state.seen.max(call.keyspace.needs().unwrap_or(0)))?;
     let vault = &call.server.vault;
     let is_stored = vault.level() != Durability::None;
@@ -84,8 +84,8 @@ fn waitaof(call: &mut Call<'_, '_>) -> Outcome {
             "ERR WAITAOF cannot be used when numlocal is set but appendonly is disabled.",
         ));
     }
-    let reached = i64::from(is_stored && vault.confirmed() >= vault.hurry(blocked.goal));
-    if (reached >= local && replicas == 0) || !call.block(blocked) {
+    let reached = i64::from(is_stored && vault.confirmed() >= vault.hurry(goal));
+    if (reached >= local && replicas == 0) || !call.poll(until, goal) {
         call.out.array(2);
         call.out.integer(reached);
         call.out.integer(0);
@@ -94,15 +94,13 @@ fn waitaof(call: &mut Call<'_, '_>) -> Outcome {
 }
 
 /// The wait that this command began on its first run, with a timeout in milliseconds at `position`.
-fn begin_or_resume(call: &mut Call<'_, '_>, position: usize, goal: u64) -> Outcome<Blocked> {
-    let not_integer = Failure::Fixed("ERR timeout is not an integer or out of range");
-    let millis = u64::try_from(call.integer(position).map_err(|_| not_integer)?)
-        .map_err(|_| Failure::Fixed("ERR timeout is negative"))?;
-    if call.now().checked_add_unsigned(millis).is_none() {
-        return Err(Failure::Fixed("ERR timeout is out of range"));
-    }
-    let until = (millis > 0).then(|| call.state.active.saturating_add(millis));
-    Ok(call.state.blocked.take().unwrap_or(Blocked { until, goal }))
+fn begin_or_resume(
+    call: &mut Call<'_, '_>,
+    position: usize,
+    goal: u64,
+) -> Outcome<(Option<Uptime>, u64)> {
+    let until = call.state.deadline(call.timeout_millis(call.args.at(position))?);
+    Ok(call.state.stop_polling().unwrap_or((until, goal)))
 }
 
 /// Whatever was acknowledged is stored anyway, so the options change nothing.

@@ -14,7 +14,7 @@ const STORING: &[Keys] = &[Keys::At(1, Write), Keys::From(2, 1, Read)];
 #[rustfmt::skip]
 pub(super) const COMMANDS: &[Command] = &Command::all_in(Category::Set, [
     Command::new("sadd", -3, WRITE | GROWS | FAST, &[Keys::At(1, Write)], sadd, "key member..."),
-    Command::new("srem", -3, WRITE | FAST, &[Keys::At(1, Write)], |call| remove(call, Set), "key member..."),
+    Command::new("srem", -3, WRITE | FAST, &[Keys::At(1, Write)], |call| remove(call, Set, "srem"), "key member..."),
     Command::new("scard", 2, READ | FAST, &[Keys::At(1, Any)], |call| len(call, Set), "key"),
     Command::new("sismember", 3, READ | FAST, &[Keys::At(1, Any)], |call| contains(call, Set), "key member"),
     Command::new("smismember", -3, READ | FAST, &[Keys::At(1, Read)], smismember, "key member..."),
@@ -26,9 +26,9 @@ pub(super) const COMMANDS: &[Command] = &Command::all_in(Category::Set, [
     Command::new("sunion", -2, READ, &[Keys::From(1, 1, Read)], |call| combine(call, Union), "key..."),
     Command::new("sinter", -2, READ, &[Keys::From(1, 1, Read)], |call| combine(call, Intersection), "key..."),
     Command::new("sdiff", -2, READ, &[Keys::From(1, 1, Read)], |call| combine(call, Difference), "key..."),
-    Command::new("sunionstore", -3, WRITE | GROWS, STORING, |call| store(call, Union), "destination key..."),
-    Command::new("sinterstore", -3, WRITE | GROWS, STORING, |call| store(call, Intersection), "destination key..."),
-    Command::new("sdiffstore", -3, WRITE | GROWS, STORING, |call| store(call, Difference), "destination key..."),
+    Command::new("sunionstore", -3, WRITE | GROWS, STORING, |call| store(call, Union, "sunionstore"), "destination key..."),
+    Command::new("sinterstore", -3, WRITE | GROWS, STORING, |call| store(call, Intersection, "sinterstore"), "destination key..."),
+    Command::new("sdiffstore", -3, WRITE | GROWS, STORING, |call| store(call, Difference, "sdiffstore"), "destination key..."),
     Command::new("sintercard", -3, READ, &[Keys::Counted(1, Read)], sintercard, "numkeys key... [LIMIT limit]"),
 ]);
 
@@ -38,7 +38,7 @@ fn sadd(call: &mut Call<'_, '_>) -> Outcome {
     for member in call.args.from(2) {
         added += usize::from(set.put(call.keyspace, member, &[])?);
     }
-    call.save(set, added)
+    call.save(set, added, "sadd")
 }
 
 fn smismember(call: &mut Call<'_, '_>) -> Outcome {
@@ -64,16 +64,21 @@ fn members(call: &mut Call<'_, '_>, set: &Collection<'_>) -> Outcome {
 fn smove(call: &mut Call<'_, '_>) -> Outcome {
     let (mut source, member) = (call.open(1, Set)?, call.args.at(3));
     if source.is_empty() {
-        return call.save(source, 0);
+        return call.save(source, 0, "srem");
     }
     let mut target = call.open(2, Set)?;
     let found = source.value_len(call.keyspace, member)?.is_some();
     if found && call.args.at(1) != call.args.at(2) {
-        target.put(call.keyspace, member, &[])?;
+        let added = target.put(call.keyspace, member, &[])?;
         target.save(call.keyspace)?;
         source.remove(call.keyspace, member)?;
+        call.commit(source, 1, Some("srem"))?;
+        if added {
+            call.notify(Class::SET, "sadd", 2);
+        }
     }
-    call.save(source, found.into())
+    call.out.integer(found.into());
+    Ok(())
 }
 
 fn spop(call: &mut Call<'_, '_>) -> Outcome {
@@ -82,6 +87,7 @@ fn spop(call: &mut Call<'_, '_>) -> Outcome {
     }
     let count = call.pop_count()?;
     let mut set = call.open(1, Set)?;
+    let event = (!set.is_empty() && count != Some(0)).then_some("spop");
     match count {
         Some(count) if count >= set.len() => {
             members(call, &set)?;
@@ -100,7 +106,7 @@ fn spop(call: &mut Call<'_, '_>) -> Outcome {
                 .try_for_each(|&rank| set.remove_ranks(call.keyspace, rank..rank + 1))?;
         }
     }
-    Ok(set.save(call.keyspace)?)
+    call.commit(set, 1, event)
 }
 
 fn combine(call: &mut Call<'_, '_>, operation: Operation) -> Outcome {
@@ -108,10 +114,10 @@ fn combine(call: &mut Call<'_, '_>, operation: Operation) -> Outcome {
     members(call, &result)
 }
 
-fn store(call: &mut Call<'_, '_>, operation: Operation) -> Outcome {
+fn store(call: &mut Call<'_, '_>, operation: Operation, name: &str) -> Outcome {
     let result = Formula::new(call, operation, &[Set], 2..call.args.len())?.build(call, 1)?;
-    let len = result.len();
-    call.save(result, len)
+    let key = call.key(1);
+    call.replace(key, result, name)
 }
 
 fn sintercard(call: &mut Call<'_, '_>) -> Outcome {

@@ -135,7 +135,8 @@ fn sort(call: &mut Call<'_, '_>, may_store: bool) -> Outcome {
         wanted = 0..order.len();
     }
 
-    let mut result = options.store.map(|position| Collection::new(call.key(position), Kind::List));
+    let target = options.store.map(|position| call.key(position));
+    let mut result = target.map(|key| Collection::new(key, Kind::List));
     let (patterns, mut value) = (
         if options.get.is_empty() { &[&b"#"[..]] } else { &options.get[..] },
         Buffer::new(call.budget()),
@@ -155,7 +156,7 @@ fn sort(call: &mut Call<'_, '_>, may_store: bool) -> Outcome {
         }
         call.out.check()?;
     }
-    result.map_or(Ok(()), |result| call.save(result, total))
+    target.zip(result).map_or(Ok(()), |(key, result)| call.replace(key, result, "sortstore"))
 }
 
 fn order(

@@ -22,7 +22,7 @@ pub(crate) struct Command {
 }
 
 /// A set of [`flag`]s.
-pub(crate) type Flags = u16;
+pub(crate) type Flags = u32;
 
 pub(crate) mod flag {
     use super::Flags;
@@ -49,6 +49,16 @@ pub(crate) mod flag {
     pub const ALL_SHARDS: Flags = 1 << 9;
     /// It may not be part of a transaction.
     pub const NO_MULTI: Flags = 1 << 10;
+    /// It may wait for a key.
+    pub const BLOCKING: Flags = 1 << 11;
+    /// A script may not call it.
+    pub const NO_SCRIPT: Flags = 1 << 12;
+    /// It names channels that the user needs the right to.
+    pub const CHANNELS: Flags = 1 << 13;
+    /// It answers with pushes, which `CLIENT REPLY` does not silence.
+    pub const PUSHES: Flags = 1 << 14;
+    /// A subscriber may run it in RESP2.
+    pub const WHILE_SUBSCRIBED: Flags = 1 << 15;
 }
 
 /// Which arguments are keys, and what is done with them.
@@ -58,6 +68,10 @@ pub(crate) enum Keys {
     At(usize, Access),
     /// From the first position to the end, with this step.
     From(usize, usize, Access),
+    /// From the first argument to the one before the last.
+    AllButLast(Access),
+    /// The first half of what follows `STREAMS`, which is looked for from this position on.
+    Streams(usize, Access),
     /// The argument at this position counts the keys that follow it.
     Counted(usize, Access),
     /// As `At(1, Write)`, but it also reads if this option is among the arguments from this
@@ -145,6 +159,7 @@ impl Command {
             Category::Write => self.has(flag::WRITE),
             Category::Admin => is_listed || self.has(flag::ADMIN),
             Category::Dangerous => self.has(flag::ADMIN | flag::RISKY),
+            Category::Blocking => self.has(flag::BLOCKING),
             Category::Fast => self.has(flag::FAST),
             Category::Slow => !self.has(flag::FAST),
             _ => is_listed,
@@ -160,7 +175,7 @@ impl Command {
     pub fn starts_with_key(&self) -> bool {
         matches!(
             self.key_specs.first(),
-            Some(Keys::At(1, _) | Keys::From(1, ..) | Keys::WriteOr(..))
+            Some(Keys::At(1, _) | Keys::From(1, ..) | Keys::WriteOr(..) | Keys::AllButLast(_))
         )
     }
 
@@ -171,6 +186,11 @@ impl Command {
             let (first, count, step, access) = match spec {
                 Keys::At(position, access) => (position, 1, 1, access),
                 Keys::From(first, step, access) => (first, usize::MAX, step, access),
+                Keys::AllButLast(access) => (1, args.len().saturating_sub(2), 1, access),
+                Keys::Streams(from, access) => {
+                    let first = after_streams(args, from);
+                    (first, args.len().saturating_sub(first) / 2, 1, access)
+                }
                 Keys::Counted(position, access) => {
                     let count = args
                         .get(position)
@@ -195,4 +215,17 @@ impl Command {
     pub fn keys<'a>(&self, args: Args<'a>) -> impl Iterator<Item = (&'a [u8], Access)> {
         self.key_positions(args).map(move |(position, access)| (args.at(position), access))
     }
+}
+
+/// The position after `STREAMS`. A group or a consumer may have that name, so options are read.
+pub(super) fn after_streams(args: Args<'_>, mut position: usize) -> usize {
+    while let Some(option) = args.get(position) {
+        position += match super::call::Word::of(option).get() {
+            b"streams" => return position + 1,
+            b"group" => 3,
+            b"count" | b"block" => 2,
+            _ => 1,
+        };
+    }
+    args.len()
 }

@@ -3,7 +3,7 @@
 use sealkv_engine::{Entry, Kind, UnixMillis};
 use sealkv_resp::Args;
 
-use super::expiry::{Unit, invalid_time};
+use super::expiry::{Unit, invalid_time, set_deadline};
 use super::long_double::LongDouble;
 use super::prelude::*;
 
@@ -109,6 +109,7 @@ fn set(call: &mut Call<'_, '_>) -> Outcome {
     let (entry, out) = call.entry(1)?;
     entry.set_string(value, None)?;
     out.ok();
+    call.notify(Class::STRING, "set", 1);
     Ok(())
 }
 
@@ -132,11 +133,17 @@ fn store(call: &mut Call<'_, '_>, value: &[u8], options: &Options<'_>, name: &st
         false => out.null(),
     }
     out.check()?;
-    let deadline = if options.expiry == Some(Expiry::Keep) { entry.deadline() } else { deadline };
-    match deadline {
-        _ if !allowed => {}
+    match if options.expiry == Some(Expiry::Keep) { entry.deadline() } else { deadline } {
+        _ if !allowed => return Ok(()),
         Some(deadline) if deadline < now => _ = entry.remove()?,
-        _ => entry.set_string(value, deadline)?,
+        deadline => entry.set_string(value, deadline)?,
+    }
+    call.notify(Class::STRING, "set", 1);
+    if let Some(deadline) = deadline {
+        call.notify(Class::GENERIC, "expire", 1);
+        if deadline < now {
+            call.notify(Class::EXPIRED, "expired", 1);
+        }
     }
     Ok(())
 }
@@ -147,6 +154,7 @@ fn setnx(call: &mut Call<'_, '_>) -> Outcome {
     out.integer((!entry.exists()).into());
     if !entry.exists() {
         entry.set_string(value, None)?;
+        call.notify(Class::STRING, "set", 1);
     }
     Ok(())
 }
@@ -155,7 +163,9 @@ fn getdel(call: &mut Call<'_, '_>) -> Outcome {
     let (mut entry, out) = call.lookup(1)?;
     out.string(entry.string()?)?;
     out.check()?;
-    entry.remove()?;
+    if entry.remove()? {
+        call.notify(Class::GENERIC, "del", 1);
+    }
     Ok(())
 }
 
@@ -165,10 +175,10 @@ fn getex(call: &mut Call<'_, '_>) -> Outcome {
     out.string(entry.string()?)?;
     out.check()?;
     if entry.exists() && options.expiry.is_some() {
-        match options.deadline(now, "getex")? {
-            Some(deadline) if deadline as i64 <= now => _ = entry.remove()?,
-            None if entry.deadline().is_none() => {}
-            deadline => entry.set_deadline(deadline)?,
+        let new = options.deadline(now, "getex")?;
+        if new.is_some() || entry.deadline().is_some() {
+            let event = set_deadline(entry, new.map(|new| new as i64), now)?;
+            call.notify(Class::GENERIC, event, 1);
         }
     }
     Ok(())
@@ -219,9 +229,11 @@ fn set_all(call: &mut Call<'_, '_>, positions: Positions) -> Outcome {
         strings.push((call.key(position), call.args.at(position + 1)))?;
     }
     call.keyspace.reserve_strings(strings.iter().map(|&(key, value)| (key, value.len())))?;
-    strings
-        .iter()
-        .try_for_each(|&(key, value)| Ok(call.keyspace.entry(key)?.set_string(value, None)?))
+    for &(key, value) in strings.iter() {
+        call.keyspace.entry(key)?.set_string(value, None)?;
+        call.notify_key(Class::STRING, "set", key);
+    }
+    Ok(())
 }
 
 fn len_of(entry: &mut Entry<'_>) -> Outcome<usize> {
@@ -239,6 +251,7 @@ fn append(call: &mut Call<'_, '_>) -> Outcome {
     let (mut entry, out) = call.entry(1)?;
     let end = len_of(&mut entry)?;
     out.count(entry.write_string(end, value)?);
+    call.notify(Class::STRING, "append", 1);
     Ok(())
 }
 
@@ -266,11 +279,12 @@ fn setrange(call: &mut Call<'_, '_>) -> Outcome {
         .map_err(|_| Failure::Fixed("ERR offset is out of range"))?;
     let value = call.args.at(3);
     let (mut entry, out) = call.entry(1)?;
-    out.count(if value.is_empty() {
-        len_of(&mut entry)?
+    if value.is_empty() {
+        out.count(len_of(&mut entry)?);
     } else {
-        entry.write_string(offset, value)?
-    });
+        out.count(entry.write_string(offset, value)?);
+        call.notify(Class::STRING, "setrange", 1);
+    }
     Ok(())
 }
 
@@ -284,6 +298,7 @@ fn add(call: &mut Call<'_, '_>, increment: i64) -> Outcome {
     let (new, deadline) = (old.checked_add(increment).ok_or(OVERFLOW)?, entry.deadline());
     entry.set_string(itoa::Buffer::new().format(new).as_bytes(), deadline)?;
     out.integer(new);
+    call.notify(Class::STRING, "incrby", 1);
     Ok(())
 }
 
@@ -296,5 +311,7 @@ fn incrbyfloat(call: &mut Call<'_, '_>) -> Outcome {
     let deadline = entry.deadline();
     out.bulk(new.as_bytes());
     out.check()?;
-    Ok(entry.set_string(new.as_bytes(), deadline)?)
+    entry.set_string(new.as_bytes(), deadline)?;
+    call.notify(Class::STRING, "incrbyfloat", 1);
+    Ok(())
 }

@@ -8,11 +8,11 @@ use crate::session::{self, Transaction};
 
 #[rustfmt::skip]
 pub(super) const COMMANDS: &[Command] = &Command::all_in(Category::Transaction, [
-    Command::new("multi", 1, FAST | NOT_QUEUED | UNLEASED, &[], multi, ""),
-    Command::new("exec", 1, NOT_QUEUED, &[], exec, ""),
-    Command::new("discard", 1, FAST | NOT_QUEUED | UNLEASED, &[], discard, ""),
-    Command::new("watch", -2, FAST | NOT_QUEUED | UNLEASED, &[Keys::From(1, 1, Any)], watch, "key..."),
-    Command::new("unwatch", 1, FAST | UNLEASED, &[], unwatch, ""),
+    Command::new("multi", 1, FAST | NO_SCRIPT | NOT_QUEUED | UNLEASED, &[], multi, ""),
+    Command::new("exec", 1, NO_SCRIPT | NOT_QUEUED, &[], exec, ""),
+    Command::new("discard", 1, FAST | NO_SCRIPT | NOT_QUEUED | UNLEASED, &[], discard, ""),
+    Command::new("watch", -2, FAST | NO_SCRIPT | NOT_QUEUED | UNLEASED, &[Keys::From(1, 1, Any)], watch, "key..."),
+    Command::new("unwatch", 1, FAST | NO_SCRIPT | UNLEASED, &[], unwatch, ""),
 ]);
 
 fn multi(call: &mut Call<'_, '_>) -> Outcome {
@@ -64,6 +64,7 @@ fn exec(call: &mut Call<'_, '_>) -> Outcome {
     }
     let shards = shards_for(call, &transaction);
     call.keyspace.hold(shards);
+    call.serve_waiters();
     let changed = call.state.watches.iter().any(|watch| call.keyspace.has_changed(watch));
     call.state.unwatch_held(call.keyspace);
     if changed {

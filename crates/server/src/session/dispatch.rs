@@ -1,14 +1,14 @@
 //! The checks between a request and its handler, in the order that Redis makes them.
 
 use sealkv_engine::{Database, Error, Hasher, Key, Keyspace, MAX_KEY_LEN, Shards, Store};
-use sealkv_resp::{Args, Reply};
+use sealkv_resp::{Args, Protocol, Reply};
 
 use super::State;
 use crate::Server;
 use crate::acl::User;
 use crate::commands::{self, Call, Failure, Listed, flag};
 use crate::output::Output;
-use crate::worker::Tally;
+use crate::stats::{Count, Tally, Total};
 
 const NOT_PROVISIONED: Failure =
     Failure::Fixed("LOCKED the keeper has not provisioned this store yet");
@@ -86,7 +86,18 @@ pub(super) fn dispatch(
     if shards != Shards::default() {
         call.keyspace.hold(shards);
     }
+    call.serve_waiters();
     perform(&mut call, listed);
+    call.serve_waiters();
+}
+
+/// Runs a waiter's command again, with its shards held. Its rights may have changed meanwhile.
+pub(super) fn resume(mut call: Call<'_, '_>, listed: &'static Listed) {
+    let leased = call.server.lease.admit(1) > 0;
+    match admit(&mut call, Some(listed), leased) {
+        Ok(listed) => perform(&mut call, listed),
+        Err(why) => reject(&mut call, Some(listed), &why),
+    }
 }
 
 #[inline]
@@ -123,6 +134,16 @@ fn admit(
     if command.has(flag::WRITE) && call.server.vault.is_full() {
         return Err(commands::DISK_FULL);
     }
+    if call.state.subscriptions.is_some()
+        && call.out.protocol == Protocol::Resp2
+        && !command.has(flag::WHILE_SUBSCRIBED)
+    {
+        return Err(format!(
+            "ERR Can't execute '{}': only (P|S)SUBSCRIBE / (P|S)UNSUBSCRIBE / PING / QUIT / RESET are allowed in this context",
+            command.name
+        )
+        .into());
+    }
     Ok(listed)
 }
 
@@ -149,6 +170,11 @@ pub(crate) fn authorize(
         if !command.keys(args).all(|(key, access)| user.may_access(key, access)) {
             return Err(commands::NO_KEY);
         }
+    }
+    if command.has(flag::CHANNELS)
+        && !commands::topics(&command, args).all(|(scope, name)| user.may_join(scope, name))
+    {
+        return Err(Failure::Fixed("NOPERM No permissions to access a channel"));
     }
     Ok(())
 }
@@ -187,7 +213,7 @@ pub(crate) fn perform(call: &mut Call<'_, '_>, listed: &Listed) {
         result => recover(call, listed, start, result),
     }
     call.keyspace.end_command();
-    call.tally.commands += 1;
+    call.tally.count(listed, Count::Calls, call.state.blocked.is_none().into());
 }
 
 #[cold]
@@ -214,7 +240,7 @@ fn recover(
         (Err(why), _) => why,
         // The change is made, and an error would deny that. Only the reply is lost.
         (Ok(()), Err(Error::OverBudget))
-            if listed.command.has(flag::WRITE) || listed.command.has(flag::NOT_QUEUED) =>
+            if listed.command.has(flag::WRITE | flag::NOT_QUEUED | flag::PUSHES) =>
         {
             call.state.closing = true;
             return call.out.roll_back(start);
@@ -226,13 +252,17 @@ fn recover(
     }
     call.out.roll_back(start);
     call.out.error(why.text());
+    call.tally.count(listed, Count::Failed, 1);
+    call.tally.note(Total::ErrorReplies);
     call.state.closing |= call.out.check().is_err();
 }
 
 #[cold]
 fn reject(call: &mut Call<'_, '_>, listed: Option<&Listed>, why: &Failure) {
     call.state.doom_transaction();
-    call.state.blocked = None;
+    call.state.stop_polling();
+    listed.inspect(|listed| call.tally.count(listed, Count::Rejected, 1));
+    call.tally.note(Total::ErrorReplies);
     if listed.is_some_and(|listed| listed.command.name == "exec")
         && !matches!(why, Failure::Engine(_))
     {

@@ -4,9 +4,12 @@
 //! only then do they run, so the batch waits for memory twice rather than twice for each request.
 
 mod dispatch;
+mod mail;
 mod state;
+mod waiters;
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use sealkv_budget::Buffer;
 use sealkv_engine::{Hasher, Key, Keyspace, Store, Ticket};
@@ -14,24 +17,28 @@ use sealkv_policy::Digest;
 use sealkv_resp::{Parser, ProtocolError, Refusal, Reply, Step, Trust};
 
 pub(crate) use dispatch::{authorize, perform, shards_for};
-pub(crate) use state::{Blocked, State, Transaction};
+pub(crate) use state::{Blocked, Replies, State, Transaction};
+pub(crate) use waiters::{Awaited, Terms, Waiters, serve as serve_waiters};
 
 use crate::Server;
-use crate::commands::{self, Failure, Listed};
+use crate::commands::{self, Failure, Listed, flag};
 use crate::lease::Uptime;
 use crate::limits::{
-    BATCH, BATCHES_PER_TURN, LOGIN_MILLIS, OUTPUT_HIGH_WATER, SHORT_REPLY_LEN, SPARE_LEN,
+    BATCH, BATCHES_PER_TURN, DELIVERIES_PER_TURN, LOGIN_MILLIS, OUTPUT_HIGH_WATER, SHORT_REPLY_LEN, SPARE_LEN,
     STALLED_REQUEST_MILLIS,
 };
 use crate::output::Output;
-use crate::registry::Addresses;
-use crate::worker::{Bench, Tally};
+use crate::registry::Registration;
+use crate::stats::Tally;
+use crate::worker::Bench;
 
 /// Room for the arguments of a batch of short requests.
 const KEPT_SPANS: usize = 128;
 
 pub(crate) struct Session {
     pub output: Output,
+    /// The client will send no more, so a command that waits has nobody to wait for.
+    pub has_hung_up: bool,
     state: State,
     parser: Parser,
     /// How much of the input has been parsed.
@@ -43,8 +50,6 @@ pub(crate) struct Session {
     wanted: usize,
     /// Its length so far, and when that last changed.
     arrived: (usize, Uptime),
-    /// No output may be sent before this is committed.
-    awaited: Ticket,
 }
 
 enum Job {
@@ -62,6 +67,12 @@ struct Request {
     hash: Option<u64>,
 }
 
+impl Job {
+    fn pushes(&self) -> bool {
+        matches!(self, Self::Run(Request { listed: Some(it), .. }) if it.command.has(flag::PUSHES))
+    }
+}
+
 /// Why [`Session::run`] returned.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Progress {
@@ -77,6 +88,8 @@ pub(crate) enum Progress {
     Held(Ticket),
     /// A command waits, and last looked when this ticket was the newest committed.
     Blocked(Ticket),
+    /// A command waits, and its inbox will tell when that is over.
+    Parked,
     /// The connection ends once the output is sent.
     Closing,
 }
@@ -84,21 +97,21 @@ pub(crate) enum Progress {
 impl Session {
     pub fn new(
         server: &Server,
-        addresses: Addresses,
+        registration: Registration,
         peer_key: Option<Digest>,
         opened: Uptime,
     ) -> Self {
         let budget = &server.shares.clients;
         Self {
             output: Output::new(budget, server.spool.clone()),
-            state: State::new(server, addresses, peer_key, opened),
+            has_hung_up: false,
+            state: State::new(server, Arc::new(registration), peer_key, opened),
             parser: Parser::new(budget),
             parsed: 0,
             batch: Vec::with_capacity(BATCH),
             done: 0,
             wanted: 0,
             arrived: (0, opened),
-            awaited: 0,
         }
     }
 
@@ -108,6 +121,20 @@ impl Session {
             self.state.closing = true;
         }
         let mut progress = self.run_batches(input, bench);
+        match progress {
+            Progress::Blocked(_) | Progress::Parked if self.has_hung_up => {
+                self.state.registration.inbox.dismiss();
+            }
+            Progress::Idle | Progress::Blocked(_) | Progress::Parked
+                if self.state.registration.inbox.has_letters() =>
+            {
+                progress = Progress::OutputFull;
+            }
+            _ => {}
+        }
+        if self.state.closing && self.state.blocked.is_some() {
+            self.state.unblock(&bench.server);
+        }
         if self.done == self.batch.len() {
             input.consume(std::mem::take(&mut self.parsed));
             if self.arrived.0 != input.len() {
@@ -121,31 +148,26 @@ impl Session {
             progress = Progress::Yielded;
         }
         self.state.publish(self.output.protocol);
-        if self.awaited > 0 && progress != Progress::Delayed {
+        if self.state.awaited > 0 && progress != Progress::Delayed {
             return self.await_commit(&bench.server).unwrap_or(progress);
         }
         progress
-    }
-
-    /// Whether a command is waiting, with no reply held ahead of it.
-    pub fn is_blocked(&self) -> bool {
-        self.state.blocked.is_some() && self.awaited == 0
     }
 
     /// What keeps the output back, if anything does.
     fn await_commit(&mut self, server: &Server) -> Option<Progress> {
         // In this order, since the last commit is confirmed before the store halts.
         let has_ended = server.vault.halt().is_some() || server.fault().is_some();
-        if self.awaited <= server.vault.confirmed() {
-            self.awaited = 0;
+        if self.state.awaited <= server.vault.confirmed() {
+            self.state.awaited = 0;
             return None;
         } else if !has_ended {
-            return Some(Progress::Held(self.awaited));
+            return Some(Progress::Held(self.state.awaited));
         }
         // Nothing runs while output is unsent, so what is held begins with a whole reply.
         self.output.roll_back(0);
         self.output.error(server.why_locked().text());
-        (self.awaited, self.state.closing) = (0, true);
+        (self.state.awaited, self.state.closing) = (0, true);
         Some(Progress::Closing)
     }
 
@@ -184,16 +206,26 @@ impl Session {
             || self.is_late(bench.now)
             || self.has_stalled_request(bench.now)
             || self.state.delayed_until.is_some_and(|until| bench.now >= until)
-            || self.state.blocked.is_some()
+            || self.state.blocked.is_some_and(|blocked| match blocked {
+                Blocked::OnKeys { until, .. } => until.is_some_and(|until| bench.now >= until),
+                _ => true,
+            })
     }
 
-    /// Whether the client has not logged in in time, or the policy no longer admits it.
+    /// Whether the client has not logged in in time, is no longer admitted, or has been dismissed.
     pub fn is_unwelcome(&mut self, bench: &Bench) -> bool {
-        !self.state.follow_policy(&bench.server) || self.is_late(bench.now)
+        // With replies unsent, its command does not run, but others could still serve it.
+        if self.has_hung_up && self.state.registration.inbox.is_waiting() {
+            self.state.registration.inbox.dismiss();
+        }
+        !self.state.follow_policy(&bench.server)
+            || self.is_late(bench.now)
+            || self.state.registration.inbox.is_dismissed()
     }
 
     pub fn end(mut self, server: &Server) {
         self.output.roll_back(0);
+        self.state.unblock(server);
         if let Some(store) = server.provisioned.store() {
             self.state.unwatch(&mut store.keyspace());
         }
@@ -236,6 +268,11 @@ impl Session {
         }
         self.output.compact();
         let Bench { server, hasher, tally, now, .. } = bench;
+        if (self.state.blocked.is_some() || self.state.registration.inbox.has_letters())
+            && let Some(progress) = self.attend(server, *now, tally)
+        {
+            return progress;
+        }
         let store = server.provisioned.store();
         if hasher.is_none() {
             *hasher = store.map(Store::hasher);
@@ -257,11 +294,12 @@ impl Session {
             let stopped = self.run_batch(input, server, &mut engine, tally, allowance);
             let needs = engine.and_then(|(keyspace, _)| keyspace.needs());
             if let Some(needs) = needs {
-                self.state.seen = self.state.seen.max(needs);
-                self.awaited = self.awaited.max(server.ticket_to_await(needs));
+                self.state.await_changes(server, needs);
             }
             if let Some(progress) = stopped {
                 return progress;
+            } else if tally.deliveries >= DELIVERIES_PER_TURN {
+                break;
             }
         }
         Progress::Yielded
@@ -287,6 +325,7 @@ impl Session {
                     Progress::OutputFull
                 });
             }
+            let reply_start = self.output.len();
             match job {
                 Job::Run(Request { start, spans, listed, hash }) => {
                     let request = dispatch::Request {
@@ -306,8 +345,17 @@ impl Session {
                     self.output.error(why.text());
                 }
             }
-            if self.state.blocked.is_some() {
-                return Some(Progress::Blocked(confirmed));
+            match self.state.blocked {
+                Some(Blocked::OnKeys { .. }) => return Some(Progress::Parked),
+                Some(_) => return Some(Progress::Blocked(confirmed)),
+                None => {}
+            }
+            if self.state.replies != Replies::On && self.state.replies.finish() && !job.pushes() {
+                self.output.roll_back(reply_start);
+            }
+            // What it has published to itself comes before its next reply.
+            if self.state.subscriptions.is_some() {
+                self.state.take_letters(server, &mut self.output, OUTPUT_HIGH_WATER);
             }
             (self.done, allowance) = (self.done + 1, allowance.saturating_sub(1));
             if self.state.delayed_until.is_some() {

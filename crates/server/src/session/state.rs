@@ -1,25 +1,32 @@
 //! What a client's earlier commands have set up for its later ones.
 
+use std::sync::Arc;
+
 use sealkv_budget::{Budget, Buffer, Charge, OverBudget};
-use sealkv_engine::{Database, Keyspace, Ticket, Watch, lock};
+use sealkv_engine::{Database, Keyspace, Shards, Ticket, Watch, lock};
 use sealkv_policy::Digest;
 use sealkv_resp::{Args, Protocol, Span};
 
 use crate::Server;
 use crate::acl::Login;
 use crate::commands::Listed;
+use crate::inbox::Wait;
 use crate::lease::Uptime;
 use crate::limits::LOGIN_DELAY_MILLIS;
-use crate::registry::{Addresses, Registration};
+use crate::pubsub::{Scope, Subscriptions};
+use crate::registry::Registration;
 
 pub(crate) struct State {
-    pub registration: Registration,
+    pub registration: Arc<Registration>,
     pub db: Database,
     pub login: Option<Login>,
     pub transaction: Option<Transaction>,
     pub watches: Buffer<Watch>,
     /// For what the watches take in the store.
     pub watches_charge: Charge,
+    /// There are none, or at least one.
+    pub subscriptions: Option<Box<Subscriptions>>,
+    pub replies: Replies,
     pub last_command: &'static str,
     pub active: Uptime,
     pub stranger_since: Uptime,
@@ -27,12 +34,16 @@ pub(crate) struct State {
     pub closing: bool,
     /// The store stops when this connection ends, which is after its earlier replies are sent.
     pub stops_store: bool,
-    /// A transaction is running, so no command may wait.
+    /// A transaction or a script is running, so no command may wait.
     pub atomic: bool,
     /// The current command has given no reply, and will run again.
     pub blocked: Option<Blocked>,
+    /// Only in a stand-in: what the waiting command keeps between its runs.
+    pub memo: Option<Buffer>,
     /// The newest change that its earlier commands made or saw.
     pub seen: Ticket,
+    /// No output may be sent before this is committed.
+    pub awaited: Ticket,
     peer_key: Option<Digest>,
     failed_logins: u32,
     /// The revision of the policy that `login` was checked against.
@@ -40,13 +51,46 @@ pub(crate) struct State {
     revoked: bool,
 }
 
-/// What a waiting command keeps between its runs.
+/// Why a command has given no reply yet. Each `until` is when it gives up.
 #[derive(Clone, Copy)]
-pub(crate) struct Blocked {
-    /// When it gives up.
-    pub until: Option<Uptime>,
-    /// What it waits for, in its own terms.
-    pub goal: u64,
+pub(crate) enum Blocked {
+    /// It runs again after each commit. `goal` is what it waits for, in its own terms.
+    OnCommit { until: Option<Uptime>, goal: u64 },
+    /// It is among the [`super::Waiters`], under this number.
+    OnKeys { until: Option<Uptime>, number: u64, shards: Shards },
+    /// A waiter has run again, and found nothing.
+    Still,
+}
+
+impl Blocked {
+    pub fn until(self) -> Option<Uptime> {
+        match self {
+            Self::OnCommit { until, .. } | Self::OnKeys { until, .. } => until,
+            Self::Still => None,
+        }
+    }
+}
+
+/// What `CLIENT REPLY` has chosen.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Replies {
+    On,
+    Off,
+    /// For the command that is running, and the next.
+    SkipTwo,
+    SkipOne,
+}
+
+impl Replies {
+    /// Ends a command. Returns true if its reply is to be dropped.
+    pub fn finish(&mut self) -> bool {
+        let next = match *self {
+            Self::SkipTwo => Self::SkipOne,
+            Self::SkipOne => Self::On,
+            lasting => lasting,
+        };
+        std::mem::replace(self, next) != Self::On
+    }
 }
 
 /// The commands between `MULTI` and `EXEC`.
@@ -62,18 +106,20 @@ pub(crate) struct Transaction {
 impl State {
     pub fn new(
         server: &Server,
-        addresses: Addresses,
+        registration: Arc<Registration>,
         peer_key: Option<Digest>,
         opened: Uptime,
     ) -> Self {
         let budget = &server.shares.clients;
         Self {
-            registration: server.registry.register(addresses, opened, budget),
+            registration,
             db: 0,
             login: None,
             transaction: None,
             watches: Buffer::new(budget),
             watches_charge: budget.empty_charge(),
+            subscriptions: None,
+            replies: Replies::On,
             last_command: "NULL",
             active: opened,
             stranger_since: opened,
@@ -82,12 +128,62 @@ impl State {
             stops_store: false,
             atomic: false,
             blocked: None,
+            memo: None,
             seen: 0,
+            awaited: 0,
             peer_key,
             failed_logins: 0,
             revision: 0,
             revoked: false,
         }
+    }
+
+    /// What another thread needs to run a waiting command as this client.
+    pub fn stand_in(&self, server: &Server, memo: &[u8]) -> Result<Self, OverBudget> {
+        let mut kept = Buffer::new(&server.shares.clients);
+        kept.extend(memo)?;
+        Ok(Self {
+            db: self.db,
+            login: self.login.clone(),
+            revision: self.revision,
+            memo: Some(kept),
+            ..Self::new(server, self.registration.clone(), self.peer_key, self.active)
+        })
+    }
+
+    /// Holds the output until the changes up to `needs` are as safe as the policy asks.
+    #[inline]
+    pub fn await_changes(&mut self, server: &Server, needs: Ticket) {
+        self.seen = self.seen.max(needs);
+        self.awaited = self.awaited.max(server.ticket_to_await(needs));
+    }
+
+    /// Begins a wait that others can see and end.
+    pub fn block(&mut self, blocked: Blocked) {
+        self.blocked = Some(blocked);
+        self.registration.inbox.replace_wait(Wait::Pending);
+    }
+
+    /// Ends a wait for a commit, and returns its deadline and its goal.
+    pub fn stop_polling(&mut self) -> Option<(Option<Uptime>, u64)> {
+        let Some(Blocked::OnCommit { until, goal }) = self.blocked else { return None };
+        self.blocked = None;
+        let is_pending = matches!(self.registration.inbox.replace_wait(Wait::None), Wait::Pending);
+        Some((if is_pending { until } else { Some(0) }, goal))
+    }
+
+    /// Ends the wait, and says where it stood. The caller must hold no shard.
+    pub fn unblock(&mut self, server: &Server) -> Wait {
+        if let Some(Blocked::OnKeys { number, shards, .. }) = self.blocked.take()
+            && let Some(store) = server.provisioned.store()
+        {
+            server.waiters.withdraw(number, shards, &mut store.keyspace());
+        }
+        self.registration.inbox.replace_wait(Wait::None)
+    }
+
+    pub fn subscribed_to(&self, scope: Scope) -> usize {
+        self.subscriptions.as_ref().map_or(0, |own| own.count(scope))
     }
 
     #[inline]
@@ -164,12 +260,19 @@ impl State {
         let mut card = lock(&self.registration.card);
         (card.db, card.protocol, card.active, card.last_command) =
             (self.db, protocol, self.active, self.last_command);
+        card.subscriptions = Scope::ALL.map(|scope| self.subscribed_to(scope));
         card.queued = self.transaction.as_ref().map(Transaction::len);
     }
 
     fn set_login(&mut self, login: Option<Login>) {
         lock(&self.registration.card).user =
             login.as_ref().map_or("default", |login| &login.user.policy.name).into();
+        // A subscription that the user may not have would go on delivering.
+        if let Some(own) = &self.subscriptions
+            && !login.as_ref().is_some_and(|login| own.suit(&login.user))
+        {
+            self.registration.inbox.dismiss();
+        }
         self.login = login;
     }
 }

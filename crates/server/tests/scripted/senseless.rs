@@ -164,8 +164,12 @@ fn every_command_gives_one_reply_to_any_arguments() {
         let client = host.connect();
         let listed = host.run(client, "COMMAND LIST");
         // These end the connection, or make it wait.
-        let skipped = ["quit", "shutdown", "auth", "hello", "wait", "waitaof"];
-        let names = listed.items().iter().map(Value::text).filter(|name| !skipped.contains(name));
+        let skipped = ["quit", "shutdown", "auth", "hello", "wait", "waitaof", "client|reply", "client|kill"];
+        let waiting = host.run(client, "ACL CAT blocking");
+        let names = listed.items().iter().filter(|name| !waiting.items().contains(name));
+        // These give a reply for each argument.
+        let names = names.map(Value::text).filter(|name| !name.ends_with("subscribe"));
+        let names = names.filter(|name| !skipped.contains(name));
         let names: Vec<_> = names.collect();
         for _ in 0..600 {
             let mut pipeline = Vec::new();

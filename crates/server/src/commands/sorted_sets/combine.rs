@@ -18,8 +18,8 @@ pub(super) fn combine(call: &mut Call<'_, '_>, operation: Operation, name: &str)
 
 pub(super) fn store(call: &mut Call<'_, '_>, operation: Operation, name: &str) -> Outcome {
     let result = parse(call, operation, name, 2)?.0.build(call, 1)?;
-    let len = result.len();
-    call.save(result, len)
+    let key = call.key(1);
+    call.replace(key, result, name)
 }
 
 pub(super) fn zintercard(call: &mut Call<'_, '_>) -> Outcome {

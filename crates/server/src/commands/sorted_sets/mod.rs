@@ -11,7 +11,7 @@ use sealkv_engine::Score;
 pub(super) use range::lex_bounds;
 
 use super::algebra::Operation::{Difference, Intersection, Union};
-use super::collections::{Show, first_ranks, len, pop_first, random, remove, scan};
+use super::collections::{PopRequest, Show, first_ranks, len, pop_first, random, remove, remove_popped, scan};
 use super::double;
 use super::prelude::*;
 use combine::{combine, store, zintercard};
@@ -23,7 +23,7 @@ const STORING: &[Keys] = &[Keys::At(1, Write), Keys::Counted(2, Read)];
 pub(super) const COMMANDS: &[Command] = &Command::all_in(Category::SortedSet, [
     Command::new("zadd", -4, WRITE | GROWS | FAST, &[Keys::WriteOr("incr", 2)], zadd, "key [NX|XX] [GT|LT] [CH] [INCR] score member [score member]..."),
     Command::new("zincrby", 4, WRITE | GROWS | FAST, &[Keys::At(1, Both)], zincrby, "key increment member"),
-    Command::new("zrem", -3, WRITE | FAST, &[Keys::At(1, Write)], |call| remove(call, SortedSet), "key member..."),
+    Command::new("zrem", -3, WRITE | FAST, &[Keys::At(1, Write)], |call| remove(call, SortedSet, "zrem"), "key member..."),
     Command::new("zcard", 2, READ | FAST, &[Keys::At(1, Any)], |call| len(call, SortedSet), "key"),
     Command::new("zscore", 3, READ | FAST, &[Keys::At(1, Read)], |call| scores(call, false), "key member"),
     Command::new("zmscore", -3, READ | FAST, &[Keys::At(1, Read)], |call| scores(call, true), "key member..."),
@@ -85,6 +85,7 @@ fn add(call: &mut Call<'_, '_>, options: Options) -> Outcome {
     }
 
     let (mut set, mut counted, mut last) = (call.open(1, SortedSet)?, 0, None);
+    let mut event = None;
     set.reserve(call.keyspace, pairs.clone().map(|(_, member)| (member.len(), Score::LEN)))?;
     for ((_, member), &number) in
         pairs.zip(std::iter::once(&head).chain(rest.as_deref().unwrap_or_default()))
@@ -99,13 +100,15 @@ fn add(call: &mut Call<'_, '_>, options: Options) -> Outcome {
             set.set_score(call.keyspace, member, old, new)?;
             counted += usize::from(old.is_none() || (ch && old != Some(new)));
             last = Some(new);
+            event = event.or((old != Some(new)).then_some(if incr { "zincr" } else { "zadd" }));
         }
     }
-    if !incr {
-        return call.save(set, counted);
+    call.commit(set, 1, event)?;
+    if incr {
+        call.out.optional_score(last);
+    } else {
+        call.out.count(counted);
     }
-    set.save(call.keyspace)?;
-    call.out.optional_score(last);
     Ok(())
 }
 
@@ -181,18 +184,27 @@ fn pop(call: &mut Call<'_, '_>, end: Direction) -> Outcome {
         return Err(SYNTAX);
     }
     let count = call.pop_count()?;
-    let (mut set, show) =
+    let (set, show) =
         (call.open(1, SortedSet)?, if count.is_some() { Show::Pairs } else { Show::Flat });
     let ranks = first_ranks(set.len(), count.unwrap_or(1), end);
     show.begin(call.out, ranks.len());
     call.rows(&set, ranks.clone(), end, show)?;
-    set.remove_ranks(call.keyspace, ranks)?;
-    Ok(set.save(call.keyspace)?)
+    remove_popped(call, set, 1, ranks, end)
 }
 
 fn zmpop(call: &mut Call<'_, '_>) -> Outcome {
-    pop_first(call, SortedSet, [b"min", b"max"], |call, set, ranks, end| {
-        set.visit(call.keyspace, ranks, end, |member, value| {
+    if !pop_many(call, &PopRequest::parse(call, SortedSet, 1)?)? {
+        call.out.null_array();
+    }
+    Ok(())
+}
+
+pub(super) fn pop_many(call: &mut Call<'_, '_>, request: &PopRequest) -> Outcome<bool> {
+    pop_first(call, request, |call, key, set, ranks| {
+        call.out.array(2);
+        call.out.bulk(key);
+        call.out.array(ranks.len());
+        set.visit(call.keyspace, ranks, request.end, |member, value| {
             call.out.array(2);
             call.out.bulk(member);
             call.out.score(Score::of(value));

@@ -156,8 +156,8 @@ pub(super) fn zrangestore(call: &mut Call<'_, '_>) -> Outcome {
     while source.next_batch(call.keyspace, &mut ranks, &mut batch)? {
         batch.pairs().try_for_each(|(member, score)| result.add(call.keyspace, member, score))?;
     }
-    let len = result.len();
-    call.save(result, len)
+    let key = call.key(1);
+    call.replace(key, result, "zrangestore")
 }
 
 pub(super) fn count(call: &mut Call<'_, '_>, by: By) -> Outcome {
@@ -172,5 +172,10 @@ pub(super) fn remove_range(call: &mut Call<'_, '_>, by: By) -> Outcome {
     let mut set = call.open(1, SortedSet)?;
     let ranks = bounds.ranks(&set, call.keyspace)?;
     set.remove_ranks(call.keyspace, ranks.clone())?;
-    call.save(set, ranks.len())
+    let event = match by {
+        By::Rank => "zremrangebyrank",
+        By::Score => "zremrangebyscore",
+        By::Member => "zremrangebylex",
+    };
+    call.save(set, ranks.len(), event)
 }

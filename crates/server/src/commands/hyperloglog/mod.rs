@@ -1,0 +1,5 @@
+//! HyperLogLogs.
+
+use super::prelude::*;
+
+pub(super) const COMMANDS: &[Command] = &[];

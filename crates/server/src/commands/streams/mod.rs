@@ -1,0 +1,5 @@
+//! Streams.
+
+use super::prelude::*;
+
+pub(super) const COMMANDS: &[Command] = &[];

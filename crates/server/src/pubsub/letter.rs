@@ -1,0 +1,87 @@
+//! A message on its way to one subscriber.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use sealkv_budget::{Budget, Buffer, Charge, OverBudget};
+use sealkv_engine::{Database, Ticket};
+use sealkv_resp::Reply;
+
+use super::{Draft, Scope, Topic};
+use crate::acl::User;
+use crate::commands::Access;
+
+/// The headers around a message on the wire, about.
+const FRAMING_LEN: usize = 32;
+
+pub(crate) struct Letter {
+    message: Arc<Message>,
+    pattern: Option<Topic>,
+}
+
+pub(super) struct Message {
+    scope: Scope,
+    /// The channel, the body, and for a keyspace event, the key.
+    bytes: Buffer,
+    body: Range<usize>,
+    db: Option<Database>,
+    ticket: Ticket,
+    _charges: [Charge; 2],
+}
+
+impl Message {
+    pub fn new(
+        Draft { scope, channel, body, about }: Draft<'_>,
+        ticket: Ticket,
+        budget: &Budget,
+        unread: &Budget,
+    ) -> Result<Arc<Self>, OverBudget> {
+        /// With the counts of its `Arc`, and the allocator's own for two blocks.
+        const COST: usize = size_of::<Message>() + 64;
+        let (parts, mut bytes) =
+            ([channel, body, about.map_or(&[], |key| key.bytes)], Buffer::new(budget));
+        bytes.reserve(parts.iter().map(|part| part.len()).sum())?;
+        parts.iter().try_for_each(|part| bytes.extend(part))?;
+        Ok(Arc::new(Self {
+            scope,
+            _charges: [budget.charge(COST)?, unread.charge(COST + bytes.len())?],
+            bytes,
+            body: channel.len()..channel.len() + body.len(),
+            db: about.map(|key| key.db),
+            ticket,
+        }))
+    }
+}
+
+impl Letter {
+    pub(super) fn new(message: &Arc<Message>, pattern: Option<&Topic>) -> Self {
+        Self { message: message.clone(), pattern: pattern.cloned() }
+    }
+
+    pub fn len(&self) -> usize {
+        FRAMING_LEN + self.message.body.end + self.pattern.as_ref().map_or(0, |it| it.name().len())
+    }
+
+    /// What must be committed before it is sent.
+    pub fn ticket(&self) -> Ticket {
+        self.message.ticket
+    }
+
+    /// An event is only for those who could see that its key exists.
+    pub fn is_for(&self, user: &User) -> bool {
+        let Message { bytes, body, db, .. } = &*self.message;
+        db.is_none_or(|db| user.may_use(db) && user.may_access(&bytes[body.end..], Access::Any))
+    }
+
+    pub fn write(&self, out: &mut impl Reply) {
+        let Message { scope, bytes, body, .. } = &*self.message;
+        out.begin_push(3 + usize::from(self.pattern.is_some()));
+        match &self.pattern {
+            Some(pattern) => [b"pmessage", pattern.name()].iter().for_each(|part| out.bulk(part)),
+            None if *scope == Scope::Shard => out.bulk(b"smessage"),
+            None => out.bulk(b"message"),
+        }
+        out.bulk(&bytes[..body.start]);
+        out.bulk(&bytes[body.clone()]);
+    }
+}

@@ -1,0 +1,107 @@
+//! What `INFO` counts.
+
+use std::sync::Arc;
+use std::sync::Mutex;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use sealkv_engine::lock;
+
+use crate::commands::{self, Listed};
+
+/// What is counted of each command.
+#[derive(Clone, Copy)]
+pub(crate) enum Count {
+    Calls,
+    Micros,
+    Rejected,
+    Failed,
+}
+
+/// What is counted of the whole.
+#[derive(Clone, Copy)]
+pub(crate) enum Total {
+    Hits,
+    Misses,
+    ErrorReplies,
+}
+
+const COUNTS: usize = 4;
+const TOTALS: usize = 3;
+
+/// Each worker has counters of its own, so that none waits for another's cache.
+pub(crate) struct Statistics {
+    workers: Vec<Arc<[AtomicU64]>>,
+    /// The sums at the last reset.
+    zero: Mutex<Vec<u64>>,
+}
+
+/// The counters of one worker, which alone writes them.
+pub(crate) struct Tally {
+    counters: Arc<[AtomicU64]>,
+    /// How many messages it has put in inboxes in this turn.
+    pub deliveries: usize,
+}
+
+/// All the counters, summed at one time.
+pub(crate) struct Sums(Vec<u64>);
+
+impl Statistics {
+    pub fn new(workers: usize) -> Self {
+        let len = TOTALS + COUNTS * commands::all().len();
+        Self {
+            workers: (0..workers).map(|_| (0..len).map(|_| 0.into()).collect()).collect(),
+            zero: Mutex::new(vec![0; len]),
+        }
+    }
+
+    pub fn tally(&self, worker: usize) -> Tally {
+        Tally { counters: self.workers[worker % self.workers.len()].clone(), deliveries: 0 }
+    }
+
+    pub fn sums(&self) -> Sums {
+        let zero = lock(&self.zero);
+        Sums(zero.iter().enumerate().map(|(at, zero)| self.sum(at).wrapping_sub(*zero)).collect())
+    }
+
+    pub fn reset(&self) {
+        lock(&self.zero).iter_mut().enumerate().for_each(|(at, zero)| *zero = self.sum(at));
+    }
+
+    fn sum(&self, at: usize) -> u64 {
+        self.workers.iter().fold(0, |sum, counters| sum.wrapping_add(counters[at].load(Relaxed)))
+    }
+}
+
+impl Tally {
+    #[inline]
+    pub fn count(&mut self, listed: &Listed, what: Count, amount: u64) {
+        self.add(position(listed, what), amount);
+    }
+
+    #[inline]
+    pub fn note(&mut self, what: Total) {
+        self.add(what as usize, 1);
+    }
+
+    #[inline]
+    fn add(&mut self, at: usize, amount: u64) {
+        let counter = &self.counters[at];
+        counter.store(counter.load(Relaxed).wrapping_add(amount), Relaxed);
+    }
+}
+
+impl Sums {
+    pub fn of(&self, listed: &Listed, what: Count) -> u64 {
+        self.0[position(listed, what)]
+    }
+
+    pub fn total(&self, what: Total) -> u64 {
+        self.0[what as usize]
+    }
+}
+
+#[inline]
+fn position(listed: &Listed, what: Count) -> usize {
+    TOTALS + COUNTS * listed.index + what as usize
+}

@@ -1,0 +1,1 @@
+//! Streams: what the generator cannot do.
