@@ -5,10 +5,7 @@ use std::ops::Range;
 use crate::ProtocolError;
 
 /// Finds the next word at or after `*at`, and removes its quotes and escapes in place.
-pub(crate) fn next_word(
-    line: &mut [u8],
-    at: &mut usize,
-) -> Result<Option<Range<usize>>, ProtocolError> {
+pub fn next_word(line: &mut [u8], at: &mut usize) -> Result<Option<Range<usize>>, ProtocolError> {
     *at += line[*at..].iter().take_while(|&&byte| is_space(byte)).count();
     if *at == line.len() {
         return Ok(None);

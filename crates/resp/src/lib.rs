@@ -5,10 +5,13 @@
 //! given to it can end a frame early.
 #![forbid(unsafe_code)]
 
+mod double;
 mod inline;
 mod reply;
 mod request;
 
+pub use double::format_double;
+pub use inline::next_word;
 pub use reply::{Header, Protocol, Reply};
 pub use request::{
     Args, MAX_ARGS, MAX_REQUEST_LEN, MAX_VALUE_LEN, Parser, ProtocolError, Refusal, Span, Step,

@@ -58,6 +58,13 @@ pub struct Span {
     len: u32,
 }
 
+impl Span {
+    /// The `len` bytes from `start`, for a request that is put together in the enclave.
+    pub fn new(start: u32, len: u32) -> Self {
+        Self { start, len }
+    }
+}
+
 /// Which limits apply.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Trust {

@@ -3,13 +3,11 @@
 use rustc_apfloat::Float;
 use rustc_apfloat::ieee::Double;
 use sealkv_engine::Score;
+pub(super) use sealkv_resp::format_double as format;
 use sealkv_resp::{Protocol, Reply};
 
 use super::strtod::{Parsed, strtod};
 use crate::output::Output;
-
-/// Redis prints whole numbers up to this size as integers.
-const LARGEST_PLAIN: f64 = (i64::MAX / 2) as f64;
 
 /// A number within range, or an infinity.
 pub(super) fn parse(text: &[u8]) -> Option<f64> {
@@ -29,25 +27,6 @@ fn parse_any(text: &[u8]) -> Option<Parsed<f64>> {
             value: f64::from_bits(value.to_bits() as u64),
             is_in_range,
         }),
-    }
-}
-
-/// The shortest digits that read back as `number`, laid out by Redis's rules.
-pub(super) fn format(number: f64) -> String {
-    if number.abs() <= LARGEST_PLAIN && number as i64 as f64 == number {
-        return itoa::Buffer::new().format(number as i64).into();
-    }
-    let scientific = format!("{number:e}");
-    let Some((mantissa, exponent)) = scientific.split_once('e') else { return scientific };
-    let (digits, exponent) = (
-        mantissa.bytes().filter(u8::is_ascii_digit).count() as i32,
-        exponent.parse::<i32>().unwrap_or(0),
-    );
-    // The power of ten of the last digit.
-    let last = exponent - digits + 1;
-    match if last >= 0 { exponent < digits + 7 } else { last > -7 || exponent.abs() < 4 } {
-        true => number.to_string(),
-        false => format!("{mantissa}e{exponent:+}"),
     }
 }
 
