@@ -14,6 +14,7 @@
 #![forbid(unsafe_code)]
 
 mod client;
+mod peer;
 mod process;
 mod relay;
 mod server;
@@ -26,6 +27,7 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 pub use client::{Client, Tls, encode};
+pub use peer::Peer;
 pub use process::Process;
 pub use relay::Relay;
 pub use server::{Builder, OPEN_USER, Server};
