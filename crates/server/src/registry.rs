@@ -68,7 +68,13 @@ impl Registry {
             .map(|_| Seat(self.clients.clone()))
     }
 
-    pub fn register(&self, addresses: Addresses, inbox: Inbox, now: Uptime, budget: &Budget) -> Registration {
+    pub fn register(
+        &self,
+        addresses: Addresses,
+        inbox: Inbox,
+        now: Uptime,
+        budget: &Budget,
+    ) -> Registration {
         let (id, inbox) = (self.last_id.fetch_add(1, Relaxed) + 1, Arc::new(inbox));
         let card = Arc::new(Mutex::new(Card {
             inbox: inbox.clone(),

@@ -10,7 +10,8 @@ use tempfile::TempDir;
 use crate::{Client, Process, Tls, binary, eventually, image};
 
 /// A policy's table for a `default` user who may do anything.
-pub const OPEN_USER: &str = "\n[users.default]\nno_password = true\nrules = [\"~*\", \"&*\", \"+@all\"]\n";
+pub const OPEN_USER: &str =
+    "\n[users.default]\nno_password = true\nrules = [\"~*\", \"&*\", \"+@all\"]\n";
 
 type Edit = Box<dyn FnOnce(String) -> String>;
 

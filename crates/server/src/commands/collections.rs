@@ -59,7 +59,12 @@ impl<'a> Call<'a, '_> {
     /// Saves the first key's collection, and replies with a count. Unless that is zero, it raises
     /// `event`.
     #[inline]
-    pub(super) fn save(&mut self, collection: Collection<'_>, count: usize, event: &str) -> Outcome {
+    pub(super) fn save(
+        &mut self,
+        collection: Collection<'_>,
+        count: usize,
+        event: &str,
+    ) -> Outcome {
         self.commit(collection, 1, (count > 0).then_some(event))?;
         self.out.count(count);
         Ok(())
@@ -280,7 +285,8 @@ impl PopRequest {
         let end = end(call.args.get(keys.end).ok_or(SYNTAX)?, ends)?;
         let (mut count, mut args) = (None, call.args.from(keys.end + 1));
         while let Some(option) = args.next() {
-            let text = args.next().filter(|_| count.is_none() && Word::of(option).get() == b"count");
+            let text =
+                args.next().filter(|_| count.is_none() && Word::of(option).get() == b"count");
             count = Some(at_least(text.ok_or(SYNTAX)?, 1, "ERR count should be greater than 0")?);
         }
         Ok(Self { keys, kind, end, count: count.unwrap_or(1) })
@@ -312,7 +318,8 @@ pub(super) fn remove_popped(
     ranks: Range<usize>,
     end: Direction,
 ) -> Outcome {
-    let events = if collection.kind() == Kind::List { ["lpop", "rpop"] } else { ["zpopmin", "zpopmax"] };
+    let events =
+        if collection.kind() == Kind::List { ["lpop", "rpop"] } else { ["zpopmin", "zpopmax"] };
     let event = (!ranks.is_empty()).then_some(events[usize::from(end == Direction::Backward)]);
     collection.remove_ranks(call.keyspace, ranks)?;
     call.commit(collection, position, event)

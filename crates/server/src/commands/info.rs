@@ -52,7 +52,8 @@ fn time(call: &mut Call<'_, '_>) -> Outcome {
 
 fn info(call: &mut Call<'_, '_>) -> Outcome {
     let named = |name: &str| call.args.from(1).any(|arg| arg.eq_ignore_ascii_case(name.as_bytes()));
-    let (all, default) = (named("all") || named("everything"), call.args.len() == 1 || named("default"));
+    let (all, default) =
+        (named("all") || named("everything"), call.args.len() == 1 || named("default"));
     let sections = SECTIONS
         .iter()
         .filter(|(name, _)| all || named(name) || (default && *name != "Commandstats"));
@@ -176,7 +177,8 @@ fn command_stats(fields: &mut Fields, call: &Call<'_, '_>, _: &Stats) {
     let sums = call.server.statistics.sums();
     for listed in super::all() {
         let [calls, micros, rejected, failed] =
-            [Count::Calls, Count::Micros, Count::Rejected, Count::Failed].map(|it| sums.of(listed, it));
+            [Count::Calls, Count::Micros, Count::Rejected, Count::Failed]
+                .map(|it| sums.of(listed, it));
         if calls > 0 || rejected > 0 {
             let each = micros as f64 / calls.max(1) as f64;
             fields.all(&[(

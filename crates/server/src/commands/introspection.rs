@@ -101,10 +101,9 @@ fn info(call: &mut Call<'_, '_>) -> Outcome {
 
 fn describe(out: &mut Output, listed: &Listed) {
     let command = &listed.command;
-    let movable = command
-        .key_specs
-        .iter()
-        .any(|spec| !matches!(spec, Keys::At(..) | Keys::From(..) | Keys::WriteOr(..) | Keys::AllButLast(_)));
+    let movable = command.key_specs.iter().any(|spec| {
+        !matches!(spec, Keys::At(..) | Keys::From(..) | Keys::WriteOr(..) | Keys::AllButLast(_))
+    });
     let flags = FLAG_NAMES
         .iter()
         .filter(|(flag, _)| command.has(*flag))

@@ -126,7 +126,9 @@ fn swapdb(call: &mut Call<'_, '_>) -> Outcome {
     let (a, b) = (call.database(call.args.at(1))?, call.database(call.args.at(2))?);
     // The policy chooses each database's index, and so what the host may learn of its keys.
     if call.keyspace.is_ordered(a) != call.keyspace.is_ordered(b) {
-        return Err(Failure::Fixed("ERR only databases with the same kind of index can be swapped"));
+        return Err(Failure::Fixed(
+            "ERR only databases with the same kind of index can be swapped",
+        ));
     } else if a != b {
         call.keyspace.swap(a, b);
     }

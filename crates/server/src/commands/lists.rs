@@ -6,7 +6,9 @@ use sealkv_engine::Kind::List;
 use sealkv_engine::{Collection, Keyspace};
 use sealkv_resp::Header;
 
-use super::collections::{PopRequest, Show, at_least, end, first_ranks, len, pop_first, remove_popped, span, symmetric};
+use super::collections::{
+    PopRequest, Show, at_least, end, first_ranks, len, pop_first, remove_popped, span, symmetric,
+};
 use super::prelude::*;
 
 #[rustfmt::skip]

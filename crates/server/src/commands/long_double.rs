@@ -2,8 +2,8 @@
 
 use std::fmt::Write;
 
-use rustc_apfloat::{Float, Round, Status};
 use rustc_apfloat::ieee::X87DoubleExtended;
+use rustc_apfloat::{Float, Round, Status};
 
 use super::strtod::strtod;
 use super::{Failure, Outcome};

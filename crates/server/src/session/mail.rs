@@ -13,7 +13,12 @@ use crate::stats::{Count, Tally};
 impl Session {
     /// Takes a share of the messages, and ends a wait that is over. Says if the session must stop.
     #[cold]
-    pub(super) fn attend(&mut self, server: &Server, now: Uptime, tally: &mut Tally) -> Option<Progress> {
+    pub(super) fn attend(
+        &mut self,
+        server: &Server,
+        now: Uptime,
+        tally: &mut Tally,
+    ) -> Option<Progress> {
         self.state.take_letters(server, &mut self.output, OUTPUT_HIGH_WATER);
         let Some(blocked) = self.state.blocked else { return None };
         let is_due = blocked.until().is_some_and(|until| now >= until);
@@ -33,7 +38,9 @@ impl Session {
                 self.output.append(&mut reply);
                 self.state.await_changes(server, needs);
             }
-            (Wait::Failed, _) => self.output.error(b"UNBLOCKED client unblocked via CLIENT UNBLOCK"),
+            (Wait::Failed, _) => {
+                self.output.error(b"UNBLOCKED client unblocked via CLIENT UNBLOCK")
+            }
             (_, Blocked::OnCommit { goal, .. }) => {
                 self.state.blocked = Some(Blocked::OnCommit { until: Some(0), goal });
                 return None;

@@ -24,8 +24,8 @@ use crate::Server;
 use crate::commands::{self, Failure, Listed, flag};
 use crate::lease::Uptime;
 use crate::limits::{
-    BATCH, BATCHES_PER_TURN, DELIVERIES_PER_TURN, LOGIN_MILLIS, OUTPUT_HIGH_WATER, SHORT_REPLY_LEN, SPARE_LEN,
-    STALLED_REQUEST_MILLIS,
+    BATCH, BATCHES_PER_TURN, DELIVERIES_PER_TURN, LOGIN_MILLIS, OUTPUT_HIGH_WATER, SHORT_REPLY_LEN,
+    SPARE_LEN, STALLED_REQUEST_MILLIS,
 };
 use crate::output::Output;
 use crate::registry::Registration;

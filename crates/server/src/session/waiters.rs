@@ -125,7 +125,9 @@ impl Call<'_, '_> {
         parked.request.queue(listed, self.args)?;
         for position in terms.keys {
             let Key { db, hash, .. } = self.key(position);
-            parked.places.push((Place { db, hash, line: terms.awaited as u8, number }, position))?;
+            parked
+                .places
+                .push((Place { db, hash, line: terms.awaited as u8, number }, position))?;
         }
         parked.places.iter().for_each(|&(place, _)| self.keyspace.join_queue(place));
         let (until, shards) = (self.state.deadline(terms.millis), parked.shards);
@@ -159,7 +161,8 @@ pub(crate) fn serve(
     // Running a waiter may wake its own keys again. Trying each once in a pass ends that.
     let (waiters, mut pass) = (&server.waiters, None);
     while let Some(place) = keyspace.first_woken() {
-        let (pass_number, held) = (*pass.get_or_insert_with(|| waiters.next_number()), keyspace.held());
+        let (pass_number, held) =
+            (*pass.get_or_insert_with(|| waiters.next_number()), keyspace.held());
         let mut all = lock(&waiters.parked);
         let needed = all.get(&place.number).map_or(held, |parked| held | parked.shards);
         let parked = (needed == held).then(|| all.remove(&place.number)).flatten();

@@ -164,7 +164,8 @@ fn every_command_gives_one_reply_to_any_arguments() {
         let client = host.connect();
         let listed = host.run(client, "COMMAND LIST");
         // These end the connection, or make it wait.
-        let skipped = ["quit", "shutdown", "auth", "hello", "wait", "waitaof", "client|reply", "client|kill"];
+        let skipped =
+            ["quit", "shutdown", "auth", "hello", "wait", "waitaof", "client|reply", "client|kill"];
         let waiting = host.run(client, "ACL CAT blocking");
         let names = listed.items().iter().filter(|name| !waiting.items().contains(name));
         // These give a reply for each argument.

@@ -11,7 +11,9 @@ use sealkv_engine::Score;
 pub(super) use range::lex_bounds;
 
 use super::algebra::Operation::{Difference, Intersection, Union};
-use super::collections::{PopRequest, Show, first_ranks, len, pop_first, random, remove, remove_popped, scan};
+use super::collections::{
+    PopRequest, Show, first_ranks, len, pop_first, random, remove, remove_popped, scan,
+};
 use super::double;
 use super::prelude::*;
 use combine::{combine, store, zintercard};
