@@ -18,6 +18,7 @@ mod memory;
 mod native;
 mod net;
 mod sim;
+mod ticker;
 
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
@@ -38,6 +39,7 @@ use bell::{Bells, Cause};
 use disk::Files;
 use image::Image;
 use memory::Memory;
+use ticker::Clockwork;
 
 /// What to run, and with what.
 #[derive(Clone, Debug)]
@@ -112,7 +114,8 @@ pub fn start(config: Config) -> Result<Running, StartError> {
 
     let (status, statuses) = mpsc::channel();
     let files = Files::claim(&data_dir, status.clone())?;
-    let (address, networks, bells) = net::listen(listen, workers, &files, &status)?;
+    let clockwork = Clockwork::start()?;
+    let (address, networks, bells) = net::listen(listen, workers, &files, &clockwork, &status)?;
     files.start(Arc::clone(&bells))?;
     let memory = Memory::open(memory_dir.as_deref(), memory_limit)?;
     let loaded = match mode {
@@ -125,10 +128,18 @@ pub fn start(config: Config) -> Result<Running, StartError> {
         )?),
     };
     match loaded {
-        None => native::start(launch, memory, Arc::clone(&files), networks, &status)?,
-        Some(loaded) => {
-            enclave::start(loaded, launch, memory, Arc::clone(&files), networks, status)?
+        None => {
+            native::start(launch, memory, Arc::clone(&files), clockwork.ticker, networks, &status)?
         }
+        Some(loaded) => enclave::start(
+            loaded,
+            launch,
+            memory,
+            Arc::clone(&files),
+            clockwork.address(),
+            networks,
+            status,
+        )?,
     }
     Ok(Running { address, statuses: Mutex::new(statuses), bells, files })
 }

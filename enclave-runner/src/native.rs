@@ -6,6 +6,7 @@ use std::sync::mpsc::Sender;
 use std::thread;
 
 use sealkv_boundary::abi::Launch;
+use sealkv_boundary::ticker::Ticker;
 use sealkv_server::{Platform, Server, Worker};
 
 use crate::disk::Files;
@@ -20,11 +21,12 @@ pub fn start(
     launch: Launch,
     memory: Memory,
     disk: Arc<Files>,
+    ticker: Ticker,
     networks: Vec<Network>,
     status: &Sender<Status>,
 ) -> Result<(), StartError> {
     let platform =
-        Platform { launch, heap_size: HEAP_SIZE, memory: Arc::new(memory), disk, random };
+        Platform { launch, heap_size: HEAP_SIZE, memory: Arc::new(memory), disk, random, ticker };
     let quote = |reportdata| {
         let report = sgx_isa::Report { reportdata, ..sim::identity([0; 32], None) };
         sim::quote(report.as_ref()).ok()

@@ -1,13 +1,13 @@
 //! The usercalls that sealkv adds to Fortanix's, and what the enclave must check in each.
 //!
 //! Each enclave thread talks through a *mailbox*: one chunk, which holds what the enclave sends
-//! when a usercall begins and what the host answers when it returns. Every call but [`CHUNK`] and
-//! [`MAILBOX`] takes the mailbox's address, the length of the request, and one more word, and
+//! when a usercall begins and what the host answers when it returns. Every call that does not ask
+//! for a chunk takes the mailbox's address, the length of the request, and one more word, and
 //! returns the length of the answer, or [`FAILED`]. The enclave must check that length against the
 //! limit for the call, and copy the answer in before it looks at it.
 
 /// The runner and the image must agree on this. It covers the usercalls and the exchange format.
-pub const VERSION: u64 = 1;
+pub const VERSION: u64 = 2;
 
 const USER_DEFINED: u64 = 0x8000_0000;
 
@@ -40,6 +40,9 @@ pub const READ: u64 = USER_DEFINED + 6;
 
 /// Sends a [`crate::disk::Request`], whose kind is the extra word. There is no answer to check.
 pub const SUBMIT: u64 = USER_DEFINED + 7;
+
+/// As [`CHUNK`], with the same checks, for a chunk whose first word is the [`crate::ticker`].
+pub const TICKER: u64 = USER_DEFINED + 8;
 
 /// The result of a [`READ`] of a file that is not there.
 pub const MISSING: u64 = u64::MAX - 1;

@@ -3,6 +3,7 @@
 //! - [`memory`]: the handle to untrusted memory.
 //! - [`exchange`]: the events that go in and the actions that come out, once a turn.
 //! - [`disk`]: the host's files.
+//! - [`ticker`]: the host's count of microseconds.
 //! - [`abi`]: the usercalls that carry them, and what the enclave must check in each.
 //!
 //! This is the only trusted crate with `unsafe` code.
@@ -19,3 +20,4 @@ pub mod pool;
 pub mod sgx;
 #[cfg(feature = "testing")]
 pub mod testing;
+pub mod ticker;

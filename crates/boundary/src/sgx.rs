@@ -11,6 +11,7 @@ use crate::abi::{self, Launch};
 use crate::disk::{self, Disk, File, ReadError, Request};
 use crate::exchange;
 use crate::memory::{Chunk, ChunkGate, ChunkSource, Refused, copy_in, copy_out};
+use crate::ticker::Ticker;
 
 // The image's layout, filled in when it is made, and part of its measurement.
 unsafe extern "C" {
@@ -35,6 +36,11 @@ impl ChunkSource for HostMemory {
     fn chunk(&self) -> Result<Chunk, Refused> {
         request_chunk(abi::CHUNK)
     }
+}
+
+/// Asks the host for its ticker.
+pub fn ticker() -> Result<Ticker, Refused> {
+    Ok(Ticker(&Box::leak(Box::new(request_chunk(abi::TICKER)?)).words()[0]))
 }
 
 fn request_chunk(number: u64) -> Result<Chunk, Refused> {

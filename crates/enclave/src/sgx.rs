@@ -23,7 +23,8 @@ pub fn run() -> Result<Infallible, Box<dyn Error>> {
     let mut mailbox = Mailbox::open()?;
     let launch = mailbox.launch()?;
     let (memory, disk) = (Arc::new(HostMemory), Arc::new(HostDisk::open()?));
-    let platform = Platform { launch, heap_size: sgx::heap_size(), memory, disk, random };
+    let (heap_size, ticker) = (sgx::heap_size(), sgx::ticker()?);
+    let platform = Platform { launch, heap_size, memory, disk, random, ticker };
     let server = Server::new(platform, |report_data| mailbox.quote(report_data).ok())
         .map_err(|error| error.to_string())?;
 

@@ -278,6 +278,13 @@ impl<'s> Keyspace<'s> {
         stats
     }
 
+    /// Starts the counts of expired and evicted keys afresh.
+    pub fn reset_stats(&mut self) {
+        for shard in self.shards() {
+            (shard.common.expired_keys, shard.evicted_keys) = (0, 0);
+        }
+    }
+
     /// A new tree in the shard of `key`. It is freed when the command ends, unless it is adopted.
     pub(crate) fn draft_tree(&mut self, key: Key<'_>) -> Result<Tree> {
         let Storage { cache, forest, .. } = &mut self.shard(key).storage;

@@ -58,7 +58,8 @@ impl fmt::Display for Notifications {
         let mut bits = self.0;
         if bits & ALL == ALL {
             out.write_char('A')?;
-            bits &= !ALL;
+            // Redis leaves `n` out then, though it holds.
+            bits &= !(ALL | Self::NEW_KEY.0);
         }
         let mut letters = LETTERS.char_indices().filter(|(bit, _)| bits >> bit & 1 == 1);
         letters.try_for_each(|(_, letter)| out.write_char(letter))

@@ -49,6 +49,10 @@ impl Users {
             .map(Self)
     }
 
+    pub fn has(&self, name: &[u8]) -> bool {
+        self.0.contains_key(name)
+    }
+
     pub fn all(&self) -> impl ExactSizeIterator<Item = &User> {
         self.0.values().map(Arc::as_ref)
     }
@@ -130,6 +134,13 @@ impl User {
 
     pub fn may_use(&self, db: Database) -> bool {
         self.policy.databases >> db & 1 == 1
+    }
+
+    /// Whether no key or channel of any database is hidden from it.
+    pub fn sees_all(&self) -> bool {
+        self.may_read_all()
+            && self.policy.databases == u16::MAX
+            && self.may_join(Scope::Pattern, b"*")
     }
 
     pub fn may_read_all(&self) -> bool {

@@ -23,6 +23,7 @@ mod registry;
 mod session;
 mod stats;
 mod tls;
+mod tunables;
 mod worker;
 
 use std::sync::atomic::{AtomicU8, Ordering};
@@ -34,6 +35,7 @@ use sealkv_boundary::disk::Disk;
 use sealkv_boundary::exchange::Notice;
 use sealkv_boundary::memory::ChunkSource;
 use sealkv_boundary::pool::Pool;
+use sealkv_boundary::ticker::Ticker;
 use sealkv_engine::{Fault, RootKey, Spool};
 
 pub use commands::{is_command, reference};
@@ -51,6 +53,7 @@ use registry::Registry;
 use session::Waiters;
 use stats::Statistics;
 use tls::Credentials;
+use tunables::Tuning;
 
 /// What the server is given to work with.
 pub struct Platform {
@@ -64,6 +67,8 @@ pub struct Platform {
     pub disk: Arc<dyn Disk>,
     /// Fills a buffer with secret random bytes.
     pub random: fn(&mut [u8]),
+    /// Times commands, for statistics.
+    pub ticker: Ticker,
 }
 
 /// What all workers share.
@@ -81,6 +86,8 @@ pub struct Server {
     broker: Arc<Broker>,
     waiters: Waiters,
     statistics: Statistics,
+    slow_log: Mutex<commands::SlowLog>,
+    tuning: Tuning,
     registry: Registry,
     bookmarks: Mutex<bookmarks::Bookmarks>,
     keeper_links: KeeperLinks,
@@ -116,7 +123,7 @@ impl Server {
         platform: Platform,
         quote: impl FnOnce([u8; 64]) -> Option<Vec<u8>>,
     ) -> Result<Arc<Self>, StartError> {
-        let Platform { launch, heap_size, memory, disk, random } = platform;
+        let Platform { launch, heap_size, memory, disk, random, ticker } = platform;
         if !(1..=MAX_WORKERS).contains(&launch.workers.into()) {
             return Err(StartError::Workers(launch.workers));
         }
@@ -139,7 +146,9 @@ impl Server {
             vault: Vault::new(disk),
             bells: Arc::new(Bells::new(launch.workers.into())),
             waiters: Waiters::default(),
-            statistics: Statistics::new(launch.workers.into()),
+            statistics: Statistics::new(launch.workers.into(), ticker),
+            slow_log: Mutex::default(),
+            tuning: Tuning::default(),
             registry: Registry::default(),
             bookmarks: Mutex::default(),
             keeper_links: KeeperLinks::default(),

@@ -64,6 +64,13 @@ pub(crate) const BOOKMARK_BYTES: usize = MIB;
 /// The most steps that one command spends on a costly glob pattern.
 pub(crate) const GLOB_STEPS: usize = 1 << 22;
 
+/// The most entries in the slow log, whatever `slowlog-max-len` says.
+pub(crate) const SLOW_LOG_LEN: usize = 1024;
+/// As in Redis: how many arguments an entry has, how much of each, and the spikes kept of an event.
+pub(crate) const SLOW_ARGS: usize = 32;
+pub(crate) const SLOW_ARG_LEN: usize = 128;
+pub(crate) const LATENCY_SAMPLES: usize = 160;
+
 /// A subscriber with more than this unread is dropped, as in Redis.
 pub(crate) const SUBSCRIBER_BACKLOG: usize = 32 * MIB;
 /// Unread messages take one part in this many of the clients' memory. Beyond that, the subscribers

@@ -103,9 +103,19 @@ impl Registry {
         self.last_id.load(Relaxed)
     }
 
+    pub fn inbox(&self, id: u64) -> Option<Arc<Inbox>> {
+        lock(&self.cards).get(&id).map(|card| lock(card).inbox.clone())
+    }
+
     /// Visits every card, oldest first.
     pub fn each<E>(&self, mut visit: impl FnMut(u64, &Card) -> Result<(), E>) -> Result<(), E> {
         lock(&self.cards).iter().try_for_each(|(id, card)| visit(*id, &lock(card)))
+    }
+}
+
+impl Card {
+    pub fn is_subscriber(&self) -> bool {
+        self.subscriptions != [0; 3]
     }
 }
 
@@ -127,4 +137,9 @@ impl Addresses {
             str::from_utf8(text).ok().and_then(|text| text.split_once(' ')).unwrap_or_default();
         Self { peer: peer.parse().ok(), local: local.parse().ok() }
     }
+}
+
+/// An address as Redis prints it.
+pub(crate) fn show_address(address: Option<SocketAddr>) -> String {
+    address.map_or("?:0".into(), |address| address.to_string())
 }

@@ -5,9 +5,11 @@ use std::sync::Mutex;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
+use sealkv_boundary::ticker::Ticker;
 use sealkv_engine::lock;
 
 use crate::commands::{self, Listed};
+use crate::tunables::{Effective, Tuning};
 
 /// What is counted of each command.
 #[derive(Clone, Copy)]
@@ -34,6 +36,7 @@ pub(crate) struct Statistics {
     workers: Vec<Arc<[AtomicU64]>>,
     /// The sums at the last reset.
     zero: Mutex<Vec<u64>>,
+    ticker: Ticker,
 }
 
 /// The counters of one worker, which alone writes them.
@@ -41,22 +44,31 @@ pub(crate) struct Tally {
     counters: Arc<[AtomicU64]>,
     /// How many messages it has put in inboxes in this turn.
     pub deliveries: usize,
+    pub ticker: Ticker,
+    /// A command that takes fewer microseconds changes no figure but its count of calls.
+    pub notable_micros: u64,
 }
 
 /// All the counters, summed at one time.
 pub(crate) struct Sums(Vec<u64>);
 
 impl Statistics {
-    pub fn new(workers: usize) -> Self {
+    pub fn new(workers: usize, ticker: Ticker) -> Self {
         let len = TOTALS + COUNTS * commands::all().len();
         Self {
             workers: (0..workers).map(|_| (0..len).map(|_| 0.into()).collect()).collect(),
             zero: Mutex::new(vec![0; len]),
+            ticker,
         }
     }
 
     pub fn tally(&self, worker: usize) -> Tally {
-        Tally { counters: self.workers[worker % self.workers.len()].clone(), deliveries: 0 }
+        Tally {
+            counters: self.workers[worker % self.workers.len()].clone(),
+            deliveries: 0,
+            ticker: self.ticker,
+            notable_micros: 1,
+        }
     }
 
     pub fn sums(&self) -> Sums {
@@ -74,6 +86,10 @@ impl Statistics {
 }
 
 impl Tally {
+    pub fn follow(&mut self, tuning: &Tuning) {
+        self.notable_micros = (tuning.of(Effective::SlowMicros) != 0).into();
+    }
+
     #[inline]
     pub fn count(&mut self, listed: &Listed, what: Count, amount: u64) {
         self.add(position(listed, what), amount);

@@ -82,6 +82,8 @@ impl Worker {
     /// Takes a turn's events, and returns its actions. A malformed event ends the events.
     pub fn turn(&mut self, events: &mut [u8]) -> &[u8] {
         self.frames.clear();
+        self.bench.tally.deliveries = 0;
+        self.bench.tally.follow(&self.bench.server.tuning);
         let mut events = exchange::events(events).map_while(Result::ok).peekable();
         if let Some(Event::Clock(reading)) =
             events.next_if(|event| matches!(event, Event::Clock(_)))
@@ -103,7 +105,6 @@ impl Worker {
         let is_busy = self.do_storage();
 
         let server = &self.bench.server;
-        self.bench.tally.deliveries = 0;
         if let Some((notice, text)) = server.news() {
             self.frames.action(Action::Notice(notice, text));
             server.bells.ring_sleepers();

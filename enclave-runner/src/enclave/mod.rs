@@ -51,6 +51,8 @@ struct Enclave {
     launch: Launch,
     memory: Memory,
     files: Arc<Files>,
+    /// The address of the ticker's chunk.
+    ticker: u64,
     mailboxes: Mutex<Vec<usize>>,
     networks: Vec<Mutex<Network>>,
     last_words: Mutex<Vec<u8>>,
@@ -66,6 +68,7 @@ pub fn start(
     launch: Launch,
     memory: Memory,
     files: Arc<Files>,
+    ticker: u64,
     networks: Vec<Network>,
     status: Sender<Status>,
 ) -> Result<(), StartError> {
@@ -77,6 +80,7 @@ pub fn start(
         launch,
         memory,
         files,
+        ticker,
         mailboxes: Mutex::default(),
         networks: networks.into_iter().map(Mutex::new).collect(),
         last_words: Mutex::default(),

@@ -11,6 +11,7 @@ impl Enclave {
     pub(super) fn serve(&self, number: u64, [a, b, c]: [u64; 3]) -> Result<u64, StartError> {
         match number {
             abi::CHUNK => Ok(self.memory.supply().unwrap_or(0) as u64),
+            abi::TICKER => Ok(self.ticker),
             abi::MAILBOX => {
                 let start =
                     memory::anonymous(CHUNK_LEN).map_err(StartError::system("map memory"))?;

@@ -22,6 +22,7 @@ use slab::Slab;
 
 use crate::bell::{Bell, Bells, Cause};
 use crate::disk::Files;
+use crate::ticker::Clockwork;
 use crate::{StartError, Status};
 use connection::Connection;
 use listener::{Accepted, Listener};
@@ -44,6 +45,7 @@ pub fn listen(
     address: SocketAddr,
     workers: usize,
     files: &Arc<Files>,
+    clockwork: &Arc<Clockwork>,
     status: &Sender<Status>,
 ) -> Result<(SocketAddr, Vec<Network>, Bells), StartError> {
     listener::raise_file_limit();
@@ -74,6 +76,8 @@ pub fn listen(
             backlog: Arc::clone(&backlog),
             bells: Arc::clone(&bells),
             files: Arc::clone(files),
+            clockwork: Arc::clone(clockwork),
+            is_turning: false,
             status: status.clone(),
             epoch,
             last_turn: epoch,
@@ -102,6 +106,9 @@ pub struct Network {
     backlog: Arc<Backlog>,
     bells: Bells,
     files: Arc<Files>,
+    clockwork: Arc<Clockwork>,
+    /// Whether the clockwork was told of the turn that is under way.
+    is_turning: bool,
     status: Sender<Status>,
     epoch: Instant,
     last_turn: Instant,
@@ -111,6 +118,9 @@ pub struct Network {
 impl Network {
     /// Carries out one turn's actions, and waits for the next turn's events.
     pub fn exchange(&mut self, actions: &[u8]) -> io::Result<&mut [u8]> {
+        if self.is_turning {
+            self.clockwork.end_turn();
+        }
         let again = self.act(actions)?;
         let due = if again { self.last_turn } else { self.last_turn + TICK };
         loop {
@@ -120,7 +130,11 @@ impl Network {
             let quiet = self.events.bytes().len();
             let is_called = self.answer_bell();
             self.gather();
-            if is_called || self.events.bytes().len() > quiet || now >= due {
+            self.is_turning = again || is_called || self.events.bytes().len() > quiet;
+            if self.is_turning {
+                self.clockwork.begin_turn();
+            }
+            if self.is_turning || now >= due {
                 self.last_turn = now;
                 return Ok(self.events.bytes_mut());
             }

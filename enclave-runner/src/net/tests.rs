@@ -23,7 +23,8 @@ fn networks(workers: usize) -> (SocketAddr, Vec<Network>) {
     let (status, dir) = (mpsc::channel().0, tempfile::tempdir().unwrap());
     let files = Files::claim(dir.path(), status.clone()).unwrap();
     let (address, networks, _) =
-        listen(([127, 0, 0, 1], 0).into(), workers, &files, &status).unwrap();
+        listen(([127, 0, 0, 1], 0).into(), workers, &files, &Clockwork::start().unwrap(), &status)
+            .unwrap();
     (address, networks)
 }
 

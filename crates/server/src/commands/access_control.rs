@@ -11,10 +11,10 @@ use crate::acl::User;
 #[rustfmt::skip]
 pub(super) const COMMANDS: &[Command] = &[
     Command::new("acl", -2, 0, &[], help, ""),
-    Command::new("acl|whoami", 2, 0, &[], whoami, ""),
-    Command::new("acl|users", 2, ADMIN, &[], |call| each_user(call, |user| user.policy.name.clone()), ""),
-    Command::new("acl|list", 2, ADMIN, &[], |call| each_user(call, describe), ""),
-    Command::new("acl|cat", -2, 0, &[], cat, "[category]"),
+    Command::new("acl|whoami", 2, NO_SCRIPT, &[], whoami, ""),
+    Command::new("acl|users", 2, ADMIN | NO_SCRIPT, &[], |call| each_user(call, |user| user.policy.name.clone()), ""),
+    Command::new("acl|list", 2, ADMIN | NO_SCRIPT, &[], |call| each_user(call, describe), ""),
+    Command::new("acl|cat", -2, NO_SCRIPT, &[], cat, "[category]"),
     Command::new("acl|help", 2, 0, &[], help, ""),
 ];
 

@@ -6,6 +6,7 @@ use sealkv_resp::{Args, Reply, parse_integer};
 
 use super::{Access, Failure, NO_DATABASE, NOT_INTEGER, Outcome};
 use crate::Server;
+use crate::acl::User;
 use crate::lease::Uptime;
 use crate::output::Output;
 use crate::session::{Blocked, State};
@@ -109,6 +110,10 @@ impl<'a> Call<'a, '_> {
 }
 
 impl State {
+    pub fn user(&self) -> Outcome<&User> {
+        Ok(&self.login.as_ref().ok_or(Failure::Fixed("NOAUTH Authentication required."))?.user)
+    }
+
     /// Whether the user has this access to a key that the command did not name.
     pub fn may(&self, key: &[u8], access: Access) -> bool {
         self.login.as_ref().is_some_and(|login| login.user.may_access(key, access))

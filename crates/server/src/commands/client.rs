@@ -1,26 +1,29 @@
-//! `CLIENT`: naming and listing connections.
+//! `CLIENT`: its table, and what a connection sets for itself.
 
 use sealkv_budget::Buffer;
 use sealkv_engine::lock;
-use sealkv_resp::parse_integer;
 
+use super::clients::{info, kill, list, unblock};
 use super::introspection::help;
 use super::prelude::*;
-use crate::lease::Uptime;
 use crate::limits::LABEL_LEN;
 use crate::registry::Card;
+use crate::session::Replies;
 
 /// Unlike its subcommands, it is in no category of its own.
 pub(super) const PARENT: &[Command] = &[Command::new("client", -2, 0, &[], help, "")];
 
 #[rustfmt::skip]
 pub(super) const COMMANDS: &[Command] = &Command::all_in(Category::Connection, [
-    Command::new("client|id", 2, 0, &[], id, ""),
-    Command::new("client|setname", 3, 0, &[], setname, "name"),
-    Command::new("client|getname", 2, 0, &[], getname, ""),
-    Command::new("client|setinfo", 4, 0, &[], setinfo, "LIB-NAME|LIB-VER value"),
-    Command::new("client|info", 2, 0, &[], info, ""),
-    Command::new("client|list", -2, ADMIN, &[], list, "[TYPE type|ID id...]"),
+    Command::new("client|id", 2, NO_SCRIPT, &[], id, ""),
+    Command::new("client|setname", 3, NO_SCRIPT, &[], setname, "name"),
+    Command::new("client|getname", 2, NO_SCRIPT, &[], getname, ""),
+    Command::new("client|setinfo", 4, NO_SCRIPT, &[], setinfo, "LIB-NAME|LIB-VER value"),
+    Command::new("client|reply", 3, NO_SCRIPT | UNLEASED, &[], reply, "ON|OFF|SKIP"),
+    Command::new("client|info", 2, NO_SCRIPT, &[], info, ""),
+    Command::new("client|list", -2, ADMIN | NO_SCRIPT, &[], list, "[TYPE type|ID id...]"),
+    Command::new("client|kill", -3, ADMIN | NO_SCRIPT | ALL_SHARDS, &[], kill, "address | [ID id] [TYPE type] [USER name] [ADDR address] [LADDR address] [SKIPME YES|NO]"),
+    Command::new("client|unblock", -3, ADMIN | NO_SCRIPT | ALL_SHARDS, &[], unblock, "id [TIMEOUT|ERROR]"),
     Command::new("client|help", 2, 0, &[], help, ""),
 ]);
 
@@ -81,65 +84,13 @@ fn setinfo(call: &mut Call<'_, '_>) -> Outcome {
     Ok(())
 }
 
-fn info(call: &mut Call<'_, '_>) -> Outcome {
-    call.state.publish(call.out.protocol);
-    let registration = &call.state.registration;
-    let line = describe(registration.id, &lock(&registration.card), call.state.active);
-    call.out.verbatim(line.as_bytes());
-    Ok(())
-}
-
-fn list(call: &mut Call<'_, '_>) -> Outcome {
-    let (mut ids, mut all) = (Buffer::new(call.budget()), false);
-    match (call.args.get(2).map(Word::of).as_ref().map(Word::get), call.args.len()) {
-        (None, _) => all = true,
-        (Some(b"type"), 4) => match Word::of(call.args.at(3)).get() {
-            b"normal" => all = true,
-            b"master" | b"replica" | b"slave" | b"pubsub" => {}
-            _ => return Err(quoting("ERR Unknown client type '", call.args.at(3), "'")),
-        },
-        (Some(b"id"), 4..) => {
-            for id in call.args.from(3) {
-                ids.push(parse_integer(id).ok_or(Failure::Fixed("ERR Invalid client ID"))? as u64)?;
-            }
-            ids.sort_unstable();
-        }
+fn reply(call: &mut Call<'_, '_>) -> Outcome {
+    call.state.replies = match Word::of(call.args.at(2)).get() {
+        b"on" => Replies::On,
+        b"skip" if call.state.replies != Replies::Off => Replies::SkipTwo,
+        b"skip" | b"off" => Replies::Off,
         _ => return Err(SYNTAX),
-    }
-    call.state.publish(call.out.protocol);
-    let mut text = Buffer::new(call.budget());
-    call.server.registry.each(|id, card| {
-        if all || ids.binary_search(&id).is_ok() {
-            text.extend(describe(id, card, call.state.active).as_bytes())
-        } else {
-            Ok(())
-        }
-    })?;
-    call.out.verbatim(&text);
-    Ok(())
-}
-
-/// Client libraries parse all of Redis's fields, so those with no meaning here are zero.
-fn describe(id: u64, card: &Card, now: Uptime) -> String {
-    let address = |address: Option<std::net::SocketAddr>| {
-        address.map_or("?:0".into(), |address| address.to_string())
     };
-    let [name, library_name, library_version] =
-        [&card.name, &card.library_name, &card.library_version]
-            .map(|label| String::from_utf8_lossy(label));
-    format!(
-        "id={id} addr={} laddr={} fd=0 name={name} age={} idle={} flags={} db={} sub=0 psub=0 ssub=0 multi={} qbuf=0 qbuf-free=0 \
-         argv-mem=0 multi-mem=0 rbs=0 rbp=0 obl=0 oll=0 omem=0 tot-mem=0 events=r cmd={} user={} redir=-1 resp={} \
-         lib-name={library_name} lib-ver={library_version}\n",
-        address(card.addresses.peer),
-        address(card.addresses.local),
-        now.saturating_sub(card.opened) / 1000,
-        now.saturating_sub(card.active) / 1000,
-        if card.queued.is_some() { 'x' } else { 'N' },
-        card.db,
-        card.queued.map_or(-1, |queued| queued as i64),
-        card.last_command,
-        card.user,
-        card.protocol as u8,
-    )
+    call.out.ok();
+    Ok(())
 }

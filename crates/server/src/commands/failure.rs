@@ -135,6 +135,6 @@ pub(crate) fn unknown(args: Args<'_>) -> Failure {
 }
 
 /// Redis also stops at a zero byte.
-fn clip(text: &[u8], most: usize) -> &[u8] {
+pub(crate) fn clip(text: &[u8], most: usize) -> &[u8] {
     &text[..text.iter().take(most).take_while(|&&byte| byte != 0).count()]
 }

@@ -94,7 +94,7 @@ fn clients(fields: &mut Fields, call: &Call<'_, '_>, _: &Stats) {
     let (mut blocked, mut subscribed) = (0, 0);
     let Ok(()) = call.server.registry.each::<Infallible>(|_, card| {
         blocked += usize::from(card.inbox.is_waiting());
-        subscribed += usize::from(card.subscriptions != [0; 3]);
+        subscribed += usize::from(card.is_subscriber());
         Ok(())
     });
     fields.all(&[

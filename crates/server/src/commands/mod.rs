@@ -9,6 +9,7 @@ mod bits;
 mod blocking;
 mod call;
 mod client;
+mod clients;
 mod collections;
 mod config;
 mod connection;
@@ -31,6 +32,7 @@ mod pubsub;
 mod reference;
 mod scan;
 mod sets;
+mod slow;
 mod sort;
 mod sorted_sets;
 mod spec;
@@ -46,6 +48,7 @@ pub use table::is_command;
 pub(crate) use call::Call;
 pub(crate) use failure::*;
 pub(crate) use pubsub::topics;
+pub(crate) use slow::SlowLog;
 pub(crate) use spec::{Access, flag};
 pub(crate) use table::{Listed, all, find};
 
@@ -82,6 +85,7 @@ const GROUPS: &[(&str, &[Command])] = &[
     ("server", info::COMMANDS),
     ("server", persistence::COMMANDS),
     ("server", config::COMMANDS),
+    ("server", slow::COMMANDS),
     ("server", introspection::COMMANDS),
     ("server", access_control::COMMANDS),
 ];

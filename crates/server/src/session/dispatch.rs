@@ -122,9 +122,7 @@ fn admit(
         return Err(call.server.why_locked());
     }
     if !command.has(flag::NO_AUTH) {
-        let login =
-            call.state.login.as_ref().ok_or(Failure::Fixed("NOAUTH Authentication required."))?;
-        authorize(&login.user, listed, call.args, call.state.db)?;
+        authorize(call.state.user()?, listed, call.args, call.state.db)?;
     }
     if call.args.parts().0.len() > MAX_KEY_LEN
         && command.keys(call.args).any(|(key, _)| key.len() > MAX_KEY_LEN)
@@ -207,13 +205,19 @@ pub(crate) fn shards_for(
 /// Runs an admitted command whose shards are held, and writes exactly one reply, unless it blocks.
 #[inline]
 pub(crate) fn perform(call: &mut Call<'_, '_>, listed: &Listed) {
-    let start = call.out.len();
+    let (start, began) = (call.out.len(), call.tally.ticker.untrusted_micros());
     match (listed.command.handler)(call) {
         Ok(()) if call.out.check().is_ok() => {}
         result => recover(call, listed, start, result),
     }
     call.keyspace.end_command();
-    call.tally.count(listed, Count::Calls, call.state.blocked.is_none().into());
+    if call.state.blocked.is_none() {
+        call.tally.count(listed, Count::Calls, 1);
+        let micros = call.tally.ticker.untrusted_micros().wrapping_sub(began);
+        if micros >= call.tally.notable_micros {
+            call.note_duration(listed, micros);
+        }
+    }
 }
 
 #[cold]

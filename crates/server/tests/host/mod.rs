@@ -14,6 +14,7 @@ use sealkv_boundary::abi::{Launch, MAX_QUOTE_LEN};
 use sealkv_boundary::exchange::{self, Action, ConnectionId, Event, Frames, Notice};
 use sealkv_boundary::meter;
 use sealkv_boundary::testing::{Files, TestDisk, TestMemory};
+use sealkv_boundary::ticker::Ticker;
 use sealkv_policy::{Durability, Policy, User};
 use sealkv_server::{MIN_HEAP_SIZE, Platform, Server, Worker};
 use sealkv_testkit::{Value, encode};
@@ -74,6 +75,7 @@ impl Host {
             memory: memory.clone(),
             disk: disk.clone(),
             random: fastrand::fill,
+            ticker: Ticker::stopped(),
         };
         // The host supplies the quote, and the longest makes the costliest handshakes.
         let server = Server::new(platform, |_| Some(vec![1; MAX_QUOTE_LEN])).unwrap();
