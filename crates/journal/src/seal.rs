@@ -33,7 +33,13 @@ impl Seal {
         let (prefix, payload) = batch.split_at_mut(PREFIX_LEN);
         let len = payload.len();
         prefix.copy_from_slice(&(len as u32).to_le_bytes());
-        let tag = self.0.encrypt_inout_detached(&nonce(end), &end.hash, payload.into());
+        let nonce = nonce(end);
+        #[cfg(feature = "testing")]
+        sealkv_boundary::testing::note_seal(|| {
+            let tag = self.0.encrypt_inout_detached(&nonce, &[], (&mut [][..]).into());
+            tag.expect("it is empty").into()
+        });
+        let tag = self.0.encrypt_inout_detached(&nonce, &end.hash, payload.into());
         let tag = tag.expect("a batch is far below GCM's limit");
         batch.extend_from_slice(&tag);
         advance(end, len, &tag);

@@ -32,6 +32,9 @@ pub enum CertificateError {
     /// Encoding or signing failed.
     #[error("a certificate could not be made: {0}")]
     Signing(#[from] rcgen::Error),
+    /// TLS cannot use it.
+    #[error("a certificate is of no use to TLS: {0}")]
+    Unusable(#[from] rustls::Error),
 }
 
 /// A store's certificate authority.
@@ -42,8 +45,8 @@ pub(crate) struct Authority {
 
 impl Authority {
     /// A self-signed DER certificate, for clients to trust.
-    pub fn root(&self) -> Result<Vec<u8>, CertificateError> {
-        Ok(self.params()?.self_signed(&self.key)?.der().to_vec())
+    pub fn root(&self, now: SystemTime) -> Result<Vec<u8>, CertificateError> {
+        Ok(self.params(now)?.self_signed(&self.key)?.der().to_vec())
     }
 
     /// A DER certificate for the key of an enclave whose evidence has passed.
@@ -51,17 +54,18 @@ impl Authority {
         &self,
         evidence: &Evidence,
         settings: &settings::Certificate,
+        now: SystemTime,
     ) -> Result<Vec<u8>, CertificateError> {
         let key = EnclaveKey::new(evidence.key()).ok_or(CertificateError::Key)?;
-        let mut params = params("sealkv enclave", evidence.key(), settings.lifetime)?;
+        let mut params = params("sealkv enclave", evidence.key(), now, settings.lifetime)?;
         params.subject_alt_names = CertificateParams::new(&*settings.names)?.subject_alt_names;
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
-        let authority = self.params()?;
+        let authority = self.params(now)?;
         Ok(params.signed_by(&key, &Issuer::from_params(&authority, &self.key))?.der().to_vec())
     }
 
-    fn params(&self) -> Result<CertificateParams, CertificateError> {
-        let mut params = params(&self.name, self.key.spki(), LONG_LIFETIME)?;
+    fn params(&self, now: SystemTime) -> Result<CertificateParams, CertificateError> {
+        let mut params = params(&self.name, self.key.spki(), now, LONG_LIFETIME)?;
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
         Ok(params)
@@ -70,7 +74,7 @@ impl Authority {
 
 /// A self-signed DER certificate for a client or a keeper. The enclave looks only at its key.
 pub fn client_certificate(name: &str, key: &Key) -> Result<Vec<u8>, CertificateError> {
-    let mut params = params(name, key.spki(), LONG_LIFETIME)?;
+    let mut params = params(name, key.spki(), SystemTime::now(), LONG_LIFETIME)?;
     params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ClientAuth];
     Ok(params.self_signed(key)?.der().to_vec())
 }
@@ -93,11 +97,11 @@ fn to_pem(label: &str, der: &[u8]) -> String {
 fn params(
     name: &str,
     spki: &[u8],
+    now: SystemTime,
     lifetime: Duration,
 ) -> Result<CertificateParams, CertificateError> {
     let mut serial = [0; 16];
     getrandom::fill(&mut serial).map_err(|_| CertificateError::Random)?;
-    let now = SystemTime::now();
     let mut params = CertificateParams::default();
     params.serial_number = Some(SerialNumber::from_slice(&serial));
     params.not_before = time::OffsetDateTime::from(now - CLOCK_SKEW);

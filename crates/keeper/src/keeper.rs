@@ -1,22 +1,23 @@
 //! The service: dial, attest, attend, and start over.
 
-use std::fs::File;
+use std::ops::ControlFlow::{Break, Continue};
 use std::sync::Arc;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 use std::{io, thread};
 
 use rustls::sign::CertifiedKey;
-use sealkv_attest::verify::{Presented, Refusal, Verifier};
+use sealkv_attest::verify::{Channel, Handshake, Refusal, Verifier};
 use sealkv_policy::message::{BadMessage, DataKey};
 use sealkv_policy::{Digest, Durability};
 
 use crate::certificates::CertificateError;
 use crate::document::FileError;
 use crate::record::{RecordBook, RecordError};
-use crate::session::Session;
+use crate::session::{Offer, Session};
 use crate::settings::Context;
+use crate::surroundings::Machine;
 use crate::watch::Watch;
-use crate::{Store, StoreError};
+use crate::{Credentials, Store, StoreError, Surroundings};
 
 /// How often the keeper wakes to look at the policy and at its deadlines.
 pub(crate) const TICK: Duration = Duration::from_millis(50);
@@ -34,11 +35,29 @@ pub struct Keeper {
     /// The newest generation of data key that an enclave may have, and the newest held back.
     released: u32,
     withheld: u32,
-    pub(crate) store: Store,
+    pub(crate) credentials: Arc<Credentials>,
+    pub(crate) around: Box<dyn Surroundings>,
     pub(crate) watch: Watch,
     pub(crate) book: RecordBook,
-    credential: Arc<CertifiedKey>,
-    _lock: File,
+    certificate: Arc<CertifiedKey>,
+    phase: Phase,
+    /// When it last dialled, and how long it will rest if that comes to nothing.
+    dialled: Instant,
+    pause: Duration,
+    /// The last interruption that was logged, and when.
+    logged: (String, Instant),
+}
+
+#[derive(Default)]
+enum Phase {
+    #[default]
+    Dialling,
+    ShakingHands(Handshake),
+    /// The evidence has passed, and the policy's file is given until then to settle.
+    Settling(Channel, Instant),
+    Offering(Offer),
+    Attending(Session),
+    Resting(Instant),
 }
 
 /// What `sealkv dev` decides in place of the policy.
@@ -89,74 +108,135 @@ impl Keeper {
         overrides: Overrides,
     ) -> Result<Self, StoreError> {
         let context = Context { admits: store.admits(), is_command, overrides };
-        let released = store.data_keys()?.len() as u32;
-        let watch = Watch::new(store.policy_file(), context)?;
+        let (_lock, book) = (store.lock()?, RecordBook::open(&store)?);
+        Self::with(store.credentials.clone(), book, Box::new(Machine { store, context, _lock }))
+    }
+
+    /// A keeper in other surroundings than this machine's.
+    pub fn with(
+        credentials: Arc<Credentials>,
+        mut book: RecordBook,
+        around: Box<dyn Surroundings>,
+    ) -> Result<Self, StoreError> {
+        let released = around.data_keys()?.len() as u32;
+        let watch = Watch::new(&*around)?;
         if watch.settings.policy.users.is_empty() {
             tracing::warn!("the policy has no users, so nobody can log in");
         }
-        let (_lock, mut book) = (store.lock()?, RecordBook::open(&store)?);
         // One that is only out of reach may come back.
         if let Err(missing @ RecordError::Missing(_)) = book.read() {
             return Err(missing.into());
         }
+        let now = around.instant();
         Ok(Self {
-            _lock,
-            credential: store.keeper_credential()?,
-            book,
-            watch,
-            store,
             released,
             withheld: 0,
+            certificate: credentials.for_keeper()?,
+            credentials,
+            around,
+            watch,
+            book,
+            phase: Phase::Dialling,
+            dialled: now,
+            pause: FIRST_PAUSE,
+            logged: (String::new(), now),
         })
     }
 
-    /// Attends the enclave at `HOST:PORT` for ever. Each interruption is logged unless it repeats
-    /// the last, and tried again after a pause or a change of policy.
+    /// Attends the enclave at `HOST:PORT` for ever.
     pub fn run(mut self, address: &str) -> ! {
-        let mut pause = FIRST_PAUSE;
-        let mut logged = (String::new(), Instant::now());
         loop {
-            let began = Instant::now();
-            let interruption = match self.provision(address) {
-                Ok(session) => {
-                    logged.0.clear();
-                    let interruption = session.attend(&mut self);
-                    if began.elapsed() > LONGEST_PAUSE {
-                        pause = FIRST_PAUSE;
-                    }
-                    interruption
-                }
-                Err(interruption) => interruption,
-            };
-            let cause = interruption.to_string();
-            if cause != logged.0 || logged.1.elapsed() > REMINDER {
-                tracing::warn!("{cause}");
-                logged = (cause, Instant::now());
-            }
-            pause = pause.min(match interruption {
-                Interruption::Refused(_) => LONGEST_PAUSE_AFTER_REFUSAL,
-                Interruption::Record(RecordError::Standby) => STANDBY_PAUSE,
-                _ => LONGEST_PAUSE,
-            });
-            self.rest(pause);
-            pause *= 2;
+            self.step(address);
         }
     }
 
     /// Provisions the enclave once, for a caller that would rather fail than wait, then attends it
     /// on a new thread as [`Self::run`] does.
     pub fn spawn(mut self, address: String) -> Result<(), Interruption> {
-        let session = self.provision(&address)?;
-        thread::spawn(move || {
-            tracing::warn!("{}", session.attend(&mut self));
-            self.run(&address)
-        });
+        while !self.is_attending() {
+            self.advance(&address)?;
+        }
+        thread::spawn(move || self.run(&address));
+        Ok(())
+    }
+
+    /// Does the next thing that is due, or waits a tick for it. An interruption is logged unless it
+    /// repeats the last, and tried again after a pause or a change of policy.
+    pub fn step(&mut self, address: &str) -> Option<Interruption> {
+        let was_attending = self.is_attending();
+        let interruption = self.advance(address).err()?;
+        let (cause, now) = (interruption.to_string(), self.around.instant());
+        if was_attending || cause != self.logged.0 || now - self.logged.1 > REMINDER {
+            tracing::warn!("{cause}");
+            self.logged = (cause, now);
+        }
+        let pause = match interruption {
+            _ if was_attending && now - self.dialled > LONGEST_PAUSE => FIRST_PAUSE,
+            Interruption::Refused(_) => self.pause.min(LONGEST_PAUSE_AFTER_REFUSAL),
+            Interruption::Record(RecordError::Standby) => self.pause.min(STANDBY_PAUSE),
+            _ => self.pause.min(LONGEST_PAUSE),
+        };
+        (self.phase, self.pause) = (Phase::Resting(now + pause), 2 * pause);
+        Some(interruption)
+    }
+
+    /// Whether an enclave has taken the keys, and its connection still holds.
+    pub fn is_attending(&self) -> bool {
+        matches!(self.phase, Phase::Attending(_))
+    }
+
+    fn advance(&mut self, address: &str) -> Result<(), Interruption> {
+        let now = self.around.instant();
+        self.phase = match std::mem::take(&mut self.phase) {
+            Phase::Dialling => {
+                self.dialled = now;
+                self.book.lead()?;
+                let (socket, certificate) =
+                    (self.around.connect(address)?, self.certificate.clone());
+                Phase::ShakingHands(Handshake::begin(
+                    socket,
+                    Some(certificate),
+                    self.around.instant(),
+                )?)
+            }
+            Phase::ShakingHands(handshake) => match handshake.advance(now, TICK)? {
+                Continue(handshake) => Phase::ShakingHands(handshake),
+                Break(presented) => {
+                    let channel = presented.verify(&self.verifier(), self.around.time())?;
+                    Phase::Settling(channel, self.watch.settles_at(&*self.around))
+                }
+            },
+            Phase::Settling(channel, until) if now < until => {
+                self.around.idle(TICK);
+                Phase::Settling(channel, until)
+            }
+            Phase::Settling(channel, _) => {
+                // The host can drag the handshake out, and the owner may have revoked it meanwhile.
+                self.watch.poll(&*self.around);
+                self.watch.settings.rules.check(channel.evidence().quote())?;
+                self.book.lead()?;
+                Phase::Offering(Offer::make(channel, self)?)
+            }
+            Phase::Offering(offer) => match offer.advance(self)? {
+                Continue(offer) => Phase::Offering(offer),
+                Break(session) => Phase::Attending(session),
+            },
+            Phase::Attending(mut session) => {
+                session.attend(self)?;
+                Phase::Attending(session)
+            }
+            Phase::Resting(until) if now < until && self.watch.poll(&*self.around).is_none() => {
+                self.around.idle(TICK);
+                Phase::Resting(until)
+            }
+            Phase::Resting(_) => Phase::Dialling,
+        };
         Ok(())
     }
 
     /// What evidence must meet under the policy in force.
     pub(crate) fn verifier(&self) -> Verifier {
-        let identity = self.store.identity();
+        let identity = self.credentials.identity();
         Verifier {
             store: Some(identity.store),
             keeper: Some(identity.keeper),
@@ -165,36 +245,18 @@ impl Keeper {
         }
     }
 
-    fn provision(&mut self, address: &str) -> Result<Session, Interruption> {
-        self.book.lead()?;
-        let presented = Presented::dial(address, Some(self.credential.clone()))?;
-        let channel = presented.verify(&self.verifier(), SystemTime::now())?;
-        // The host can drag the handshake out, and the owner may have revoked it meanwhile.
-        self.watch.settle();
-        self.watch.settings.rules.check(channel.evidence().quote())?;
-        self.book.lead()?;
-        Session::open(channel, self)
-    }
-
     /// The data keys that an enclave may have. A new one waits until the policy on disk is the one
     /// in force, since the owner may have rotated to shut out an image that it no longer allows.
     pub(crate) fn releasable_keys(&mut self) -> Result<Vec<DataKey>, FileError> {
         // Before the look at the policy, so that an edit made ahead of the rotation is seen.
-        let mut keys = self.store.data_keys()?;
+        let mut keys = self.around.data_keys()?;
         let newest = keys.len() as u32;
-        if newest > self.released && self.watch.is_current() {
+        if newest > self.released && self.watch.is_current(&*self.around) {
             self.released = newest;
         } else if newest > self.released && std::mem::replace(&mut self.withheld, newest) < newest {
             tracing::warn!("key generation {newest} waits until the changed policy is in force");
         }
         keys.truncate(self.released as usize);
         Ok(keys)
-    }
-
-    fn rest(&mut self, pause: Duration) {
-        let until = Instant::now() + pause;
-        while Instant::now() < until && self.watch.poll().is_none() {
-            thread::sleep(TICK);
-        }
     }
 }

@@ -2,10 +2,12 @@
 //!
 //! The [`Keeper`] sends keys, policy, time and certificates only over a channel whose evidence
 //! names this store and this keeper, and meets the policy in force. Nothing that a host does can
-//! stop it: it logs the cause and dials again.
+//! stop it: it logs the cause and dials again. It reaches clocks, sockets and files only through its
+//! [`Surroundings`], so the same code runs in a simulation.
 #![forbid(unsafe_code)]
 
 pub mod certificates;
+mod credentials;
 mod data_keys;
 pub mod document;
 mod keeper;
@@ -14,7 +16,10 @@ pub mod record;
 mod session;
 pub mod settings;
 mod store;
+mod surroundings;
 mod watch;
 
+pub use credentials::Credentials;
 pub use keeper::{Interruption, Keeper, Overrides};
 pub use store::{Admits, Store, StoreError, create_file};
+pub use surroundings::Surroundings;

@@ -15,8 +15,8 @@ pub(crate) struct Line {
 }
 
 impl Line {
-    pub fn new(channel: Channel) -> Self {
-        Self { channel, inbox: Vec::new(), heard: Instant::now() }
+    pub fn new(channel: Channel, now: Instant) -> Self {
+        Self { channel, inbox: Vec::new(), heard: now }
     }
 
     /// Whether a whole message has already arrived.
@@ -29,7 +29,11 @@ impl Line {
     }
 
     /// The next message, if one comes within a tick. Silence for longer than `patience` is an error.
-    pub fn receive(&mut self, patience: Duration) -> Result<Option<ToKeeper>, Interruption> {
+    pub fn receive(
+        &mut self,
+        now: Instant,
+        patience: Duration,
+    ) -> Result<Option<ToKeeper>, Interruption> {
         let mut next = message::decode(&self.inbox)?;
         if next.is_none() {
             self.channel.receive(&mut self.inbox, TICK)?;
@@ -38,10 +42,10 @@ impl Line {
         match next {
             Some((message, len)) => {
                 self.inbox.drain(..len);
-                self.heard = Instant::now();
+                self.heard = now;
                 Ok(Some(message))
             }
-            None if self.heard.elapsed() > patience => {
+            None if now - self.heard > patience => {
                 Err(io::Error::new(ErrorKind::TimedOut, "it has gone silent").into())
             }
             None => Ok(None),

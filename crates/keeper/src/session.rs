@@ -1,6 +1,7 @@
 //! One connection to an attested enclave, as `sealkv_policy::message` specifies it.
 
-use std::thread::{self, JoinHandle};
+use std::ops::ControlFlow;
+use std::sync::mpsc::{self, Receiver, TryRecvError};
 use std::time::{Duration, Instant, SystemTime};
 
 use sealkv_attest::verify::{Channel, Evidence, Refusal};
@@ -18,6 +19,12 @@ const PROVISION_TIMEOUT: Duration = Duration::from_secs(30);
 /// How overdue a challenge may be before the connection counts as dead.
 const SILENCE: Duration = Duration::from_secs(5);
 const KEYS_INTERVAL: Duration = Duration::from_millis(200);
+
+/// A connection whose enclave has been sent the keys, the policy and a certificate.
+pub(crate) struct Offer {
+    line: Line,
+    generation: u32,
+}
 
 pub(crate) struct Session {
     line: Line,
@@ -39,59 +46,57 @@ pub(crate) struct Session {
 struct Renewal {
     due: SystemTime,
     expires: SystemTime,
-    /// On its own thread, because a slow collateral service must not hold up heartbeats.
-    verifying: Option<JoinHandle<Result<Evidence, Refusal>>>,
+    /// In the background, because a slow collateral service must not hold up heartbeats.
+    verifying: Option<Receiver<Result<Evidence, Refusal>>>,
 }
 
-impl Session {
-    /// Hands over the keys, the policy and a certificate, and starts the enclave if it is new.
-    pub fn open(channel: Channel, keeper: &mut Keeper) -> Result<Self, Interruption> {
+impl Offer {
+    pub fn make(channel: Channel, keeper: &mut Keeper) -> Result<Self, Interruption> {
         let data_keys = keys_in_use(keeper)?;
         let Settings { policy, certificate, .. } = &keeper.watch.settings;
-        let mut line = Line::new(channel);
+        let (authority, now) = (&keeper.credentials.authority, keeper.around.time());
+        let certificate = vec![authority.issue(channel.evidence(), certificate, now)?];
+        let mut line = Line::new(channel, keeper.around.instant());
         let generation = data_keys.last().map_or(0, |key| key.generation);
-        line.send(&ToEnclave::Provision {
-            data_keys,
-            policy: policy.clone(),
-            certificate: vec![keeper.store.authority.issue(line.channel.evidence(), certificate)?],
-        })?;
-        let known = loop {
-            match line.receive(PROVISION_TIMEOUT)? {
-                Some(ToKeeper::Provisioned { term }) => break term,
-                Some(ToKeeper::Refused { reason }) => return Err(Interruption::Rejected(reason)),
-                Some(_) => return Err(BadMessage::Malformed.into()),
-                None => {}
-            }
+        line.send(&ToEnclave::Provision { data_keys, policy: policy.clone(), certificate })?;
+        Ok(Self { line, generation })
+    }
+
+    /// Waits a tick for the enclave to accept, and then starts it if it is new. The keeper's
+    /// settings must still be those that were offered.
+    pub fn advance(self, keeper: &mut Keeper) -> Result<ControlFlow<Session, Self>, Interruption> {
+        let Self { mut line, generation } = self;
+        let term = match line.receive(keeper.around.instant(), PROVISION_TIMEOUT)? {
+            None => return Ok(ControlFlow::Continue(Self { line, generation })),
+            Some(ToKeeper::Provisioned { term: None }) => start(&mut line, keeper)?,
+            Some(ToKeeper::Provisioned { term: Some(term) }) => resume(&mut line, keeper, term)?,
+            Some(ToKeeper::Refused { reason }) => return Err(Interruption::Rejected(reason)),
+            Some(_) => return Err(BadMessage::Malformed.into()),
         };
-        let term = match known {
-            Some(term) => resume(&mut line, &mut keeper.book, term, policy)?,
-            None => start(&mut line, &mut keeper.book, policy)?,
-        };
-        Ok(Self {
+        let Settings { policy, certificate, .. } = &keeper.watch.settings;
+        Ok(ControlFlow::Break(Session {
             line,
             term,
             applied: policy.clone(),
             offered: None,
             commit: None,
             generation,
-            looked: Instant::now(),
-            renewal: Renewal::after(certificate.lifetime),
-        })
+            looked: keeper.around.instant(),
+            renewal: Renewal::after(keeper.around.time(), certificate.lifetime),
+        }))
     }
+}
 
-    /// Serves the enclave until something interrupts.
-    pub fn attend(mut self, keeper: &mut Keeper) -> Interruption {
-        loop {
-            let step = (self.answer(keeper))
-                .and_then(|()| self.record(&mut keeper.book))
-                .and_then(|()| Ok(keeper.book.lead()?))
-                .and_then(|()| self.follow_policy(keeper))
-                .and_then(|()| self.follow_keys(keeper))
-                .and_then(|()| self.renew(keeper));
-            if let Err(interruption) = step {
-                return fence_if_due(&mut self.line, interruption);
-            }
-        }
+impl Session {
+    /// Answers a message, if one comes within a tick, and does whatever else is due.
+    pub fn attend(&mut self, keeper: &mut Keeper) -> Result<(), Interruption> {
+        (self.answer(keeper))
+            .and_then(|()| self.record(&mut keeper.book))
+            .and_then(|()| Ok(keeper.book.lead()?))
+            .and_then(|()| self.follow_policy(keeper))
+            .and_then(|()| self.follow_keys(keeper))
+            .and_then(|()| self.renew(keeper))
+            .map_err(|interruption| fence_if_due(&mut self.line, interruption))
     }
 
     /// Records the newest commit, once all that have arrived are read.
@@ -111,10 +116,11 @@ impl Session {
 
     /// Passes on a generation that `sealkv rotate` has added.
     fn follow_keys(&mut self, keeper: &mut Keeper) -> Result<(), Interruption> {
-        if self.looked.elapsed() < KEYS_INTERVAL {
+        let now = keeper.around.instant();
+        if now - self.looked < KEYS_INTERVAL {
             return Ok(());
         }
-        self.looked = Instant::now();
+        self.looked = now;
         // A file that cannot be read is reported when a connection needs it.
         let mut keys = keeper.releasable_keys().unwrap_or_default();
         keys.retain(|key| key.generation > self.generation);
@@ -128,11 +134,11 @@ impl Session {
 
     fn answer(&mut self, keeper: &mut Keeper) -> Result<(), Interruption> {
         let heartbeat = Duration::from_millis(self.applied.lease.heartbeat_millis);
-        match self.line.receive(heartbeat + SILENCE)? {
+        match self.line.receive(keeper.around.instant(), heartbeat + SILENCE)? {
             None | Some(ToKeeper::Progress(_)) => {}
             Some(ToKeeper::Challenge(nonce)) => {
                 // The time first: it must be no later than the start of any newer term.
-                let unix_millis = unix_millis();
+                let unix_millis = unix_millis(keeper.around.time());
                 keeper.book.check(self.term)?;
                 self.line.send(&ToEnclave::Heartbeat { nonce, unix_millis })?;
             }
@@ -158,14 +164,14 @@ impl Session {
     }
 
     fn follow_policy(&mut self, keeper: &mut Keeper) -> Result<(), Interruption> {
-        if let Some(old) = keeper.watch.poll() {
+        if let Some(old) = keeper.watch.poll(&*keeper.around) {
             let new = &keeper.watch.settings;
             new.rules.check(self.line.channel.evidence().quote())?;
             let is_stale = old.certificate != new.certificate
                 || old.collateral != new.collateral
                 || old.rules != new.rules;
             if is_stale {
-                self.renewal.due = SystemTime::now();
+                self.renewal.due = keeper.around.time();
                 self.renewal.verifying = None;
             }
         }
@@ -183,22 +189,28 @@ impl Session {
     }
 
     fn renew(&mut self, keeper: &Keeper) -> Result<(), Interruption> {
-        let now = SystemTime::now();
-        let Some(finished) = self.renewal.verifying.take_if(|thread| thread.is_finished()) else {
-            if self.renewal.verifying.is_none() && now >= self.renewal.due {
+        let now = keeper.around.time();
+        let verdict = match self.renewal.verifying.as_ref().map(Receiver::try_recv) {
+            None if now >= self.renewal.due => {
                 let (verifier, evidence) =
                     (keeper.verifier(), self.line.channel.evidence().clone());
-                let verify = move || verifier.verify(evidence.certificate(), now);
-                self.renewal.verifying = Some(thread::spawn(verify));
+                let (sender, receiver) = mpsc::channel();
+                let verify =
+                    move || drop(sender.send(verifier.verify(evidence.certificate(), now)));
+                keeper.around.in_background(Box::new(verify));
+                self.renewal.verifying = Some(receiver);
+                return Ok(());
             }
-            return Ok(());
+            None | Some(Err(TryRecvError::Empty)) => return Ok(()),
+            Some(verdict) => verdict.expect("verifying does not panic"),
         };
+        self.renewal.verifying = None;
         let settings = &keeper.watch.settings.certificate;
-        match finished.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)) {
+        match verdict {
             Ok(evidence) => {
-                let certificate = keeper.store.authority.issue(&evidence, settings)?;
+                let certificate = keeper.credentials.authority.issue(&evidence, settings, now)?;
                 self.line.send(&ToEnclave::Certificate(vec![certificate]))?;
-                self.renewal = Renewal::after(settings.lifetime);
+                self.renewal = Renewal::after(now, settings.lifetime);
                 tracing::info!("renewed the enclave's certificate");
             }
             Err(outage @ Refusal::Collateral { .. }) if now < self.renewal.expires => {
@@ -219,12 +231,14 @@ fn keys_in_use(keeper: &mut Keeper) -> Result<Vec<DataKey>, Interruption> {
 }
 
 /// Gives a new enclave the next term.
-fn start(line: &mut Line, book: &mut RecordBook, policy: &Policy) -> Result<Term, Interruption> {
-    let [before, record] = book.begin_term(policy.lease.clock_cap_millis)?;
+fn start(line: &mut Line, keeper: &mut Keeper) -> Result<Term, Interruption> {
+    let policy = &keeper.watch.settings.policy;
+    let [before, record] = keeper.book.begin_term(policy.lease.clock_cap_millis)?;
     let recovers = record.head.filter(|_| policy.durability != Durability::None);
     // A key that the last enclave reported expired must have expired by the time this one serves.
     let must_wait = recovers.is_some() && !before.stopped;
-    let not_before_millis = if must_wait { unix_millis() + before.clock_cap_millis } else { 0 };
+    let now = unix_millis(keeper.around.time());
+    let not_before_millis = if must_wait { now + before.clock_cap_millis } else { 0 };
     line.send(&ToEnclave::Start { record, not_before_millis })?;
 
     let (quote, epoch) = (line.channel.evidence().quote(), record.term.epoch);
@@ -244,13 +258,8 @@ fn start(line: &mut Line, book: &mut RecordBook, policy: &Policy) -> Result<Term
 }
 
 /// Goes on with an enclave that has a term, if that is still the newest.
-fn resume(
-    line: &mut Line,
-    book: &mut RecordBook,
-    term: Term,
-    policy: &Policy,
-) -> Result<Term, Interruption> {
-    let checked = book.raise_cap(term, policy.lease.clock_cap_millis);
+fn resume(line: &mut Line, keeper: &mut Keeper, term: Term) -> Result<Term, Interruption> {
+    let checked = keeper.book.raise_cap(term, keeper.watch.settings.policy.lease.clock_cap_millis);
     checked.map_err(|error| fence_if_due(line, error.into()))?;
     let quote = line.channel.evidence().quote();
     let (mrenclave, platform) = (hex::encode(quote.report.mrenclave), &quote.platform);
@@ -267,9 +276,8 @@ fn fence_if_due(line: &mut Line, interruption: Interruption) -> Interruption {
 }
 
 impl Renewal {
-    /// For a certificate issued just now.
-    fn after(lifetime: Duration) -> Self {
-        let now = SystemTime::now();
+    /// For a certificate issued at `now`.
+    fn after(now: SystemTime, lifetime: Duration) -> Self {
         Self { due: now + lifetime / 2, expires: now + lifetime, verifying: None }
     }
 }

@@ -15,18 +15,18 @@ use std::io::{self, Write};
 use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivatePkcs8KeyDer};
-use rustls::sign::CertifiedKey;
-use sealkv_attest::{Identity, Key, sha256, tls_provider};
+use sealkv_attest::{Identity, Key};
 use sealkv_policy::message::DataKey;
 use zeroize::Zeroizing;
 
-use crate::certificates::{Authority, certificate_pem, client_certificate, key_pem};
+use crate::certificates::{Authority, CertificateError, certificate_pem, key_pem};
 use crate::document::{Document, Field, FileError};
 use crate::record::{RecordBook, RecordError};
-use crate::{data_keys, settings};
+use crate::{Credentials, data_keys, settings};
 
 const STORE: &str = "store.toml";
 const CA_CERTIFICATE: &str = "ca.crt";
@@ -52,11 +52,9 @@ impl Admits {
 /// A store's identity and keys.
 pub struct Store {
     folder: PathBuf,
-    id: [u8; 16],
     admits: Admits,
     ca_certificate: Vec<u8>,
-    pub(crate) authority: Authority,
-    keeper_key: Key,
+    pub(crate) credentials: Arc<Credentials>,
 }
 
 /// Why the owner's folder cannot be made or used.
@@ -77,6 +75,9 @@ pub enum StoreError {
     /// The record cannot be used.
     #[error(transparent)]
     Record(#[from] RecordError),
+    /// The keeper's own certificate cannot be made.
+    #[error(transparent)]
+    Certificate(#[from] CertificateError),
     /// A file cannot be read, written or understood.
     #[error("{}: {}", .0.display(), .1)]
     Unusable(PathBuf, String),
@@ -98,23 +99,25 @@ impl Store {
             return Err(StoreError::Missing(folder.into()));
         }
         let (id, admits) = Document::read(&folder.join(STORE))?.parse(read_identity)?;
-        let authority =
-            Authority { key: read_key(&folder.join(CA_KEY))?, name: ca_name(id, admits) };
+        let (ca_key, keeper_key) =
+            (read_key(&folder.join(CA_KEY))?, read_key(&folder.join(KEEPER_KEY))?);
+        let credentials = Arc::new(Credentials::new(id, admits, ca_key, keeper_key));
         warn_if_exposed(&folder.join(data_keys::FILE_NAME));
         data_keys::read(folder)?;
         Ok(Self {
             folder: folder.into(),
-            id,
             admits,
-            ca_certificate: read_ca_certificate(&folder.join(CA_CERTIFICATE), &authority)?,
-            authority,
-            keeper_key: read_key(&folder.join(KEEPER_KEY))?,
+            ca_certificate: read_ca_certificate(
+                &folder.join(CA_CERTIFICATE),
+                &credentials.authority,
+            )?,
+            credentials,
         })
     }
 
     /// What an enclave of this store must be started with. It is no secret.
     pub fn identity(&self) -> Identity {
-        Identity { store: self.id, keeper: sha256(self.keeper_key.spki()) }
+        self.credentials.identity()
     }
 
     /// What the store was made to admit.
@@ -153,17 +156,6 @@ impl Store {
         File::open(&self.folder)?.sync_all()
     }
 
-    /// The certificate and the key that the keeper shows to an enclave.
-    pub(crate) fn keeper_credential(&self) -> Result<Arc<CertifiedKey>, StoreError> {
-        let path = self.folder.join(KEEPER_KEY);
-        let certificate = client_certificate("sealkv keeper", &self.keeper_key)
-            .map_err(|error| unusable(&path, error))?;
-        let key = PrivatePkcs8KeyDer::from(self.keeper_key.pkcs8().to_vec());
-        CertifiedKey::from_der(vec![certificate.into()], key.into(), &tls_provider())
-            .map(Arc::new)
-            .map_err(|error| unusable(&path, error))
-    }
-
     /// Keeps other keepers out of the folder until the file is dropped. Two would take the enclave
     /// from each other without end.
     pub fn lock(&self) -> Result<File, StoreError> {
@@ -193,7 +185,7 @@ fn write_new(
 ) -> Result<(), Box<dyn std::error::Error>> {
     let mut id = [0; 16];
     getrandom::fill(&mut id)?;
-    let authority = Authority { key: Key::generate()?, name: ca_name(id, admits) };
+    let credentials = Credentials::generate(id, admits)?;
     let identity = format!(
         "# Fixed when the store was made. The CA's name holds these too, so an edit is refused.\n\
          version = 1\nid = \"{}\"\nadmits_simulated = {}\nadmits_debug = {}\n",
@@ -209,9 +201,9 @@ fn write_new(
         tempfile::Builder::new().permissions(Permissions::from_mode(0o700)).tempdir_in(parent)?;
     let write = |name, text: &str| create_file(&draft.path().join(name), 0o600, text);
     write(STORE, &identity)?;
-    write(CA_CERTIFICATE, &certificate_pem(&authority.root()?))?;
-    write(CA_KEY, &key_pem(&authority.key))?;
-    write(KEEPER_KEY, &key_pem(&Key::generate()?))?;
+    write(CA_CERTIFICATE, &certificate_pem(&credentials.root(SystemTime::now())?))?;
+    write(CA_KEY, &key_pem(&credentials.authority.key))?;
+    write(KEEPER_KEY, &key_pem(&credentials.keeper_key))?;
     data_keys::add(draft.path(), &[])?;
     RecordBook::create(draft.path())?;
     write(settings::FILE_NAME, policy)?;
@@ -220,17 +212,6 @@ fn write_new(
     fs::rename(draft.path(), &folder)?;
     let _moved = draft.keep();
     Ok(File::open(parent)?.sync_all()?)
-}
-
-/// Clients that trust the CA can see from its name what its store admits.
-fn ca_name(id: [u8; 16], admits: Admits) -> String {
-    let kind = match (admits.simulated, admits.debug) {
-        (false, false) => "store",
-        (true, false) => "INSECURE simulated",
-        (false, true) => "INSECURE debug",
-        (true, true) => "INSECURE simulated debug",
-    };
-    format!("sealkv {kind} {}", hex::encode(id))
 }
 
 fn read_identity(top: Field) -> Result<([u8; 16], Admits), FileError> {

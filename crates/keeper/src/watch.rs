@@ -1,10 +1,10 @@
 //! Following the policy file as it changes.
 
-use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
+use crate::Surroundings;
 use crate::document::{Document, FileError};
-use crate::settings::{Context, Settings};
+use crate::settings::Settings;
 
 /// A change counts once two looks this far apart agree, so a half-saved file is passed over.
 const INTERVAL: Duration = Duration::from_millis(200);
@@ -14,8 +14,6 @@ type Contents = Result<Document, FileError>;
 /// The last good policy, and the file that may replace it.
 pub(crate) struct Watch {
     pub settings: Settings,
-    file: PathBuf,
-    context: Context,
     /// What was last taken or refused.
     judged: Contents,
     was_refused: bool,
@@ -24,48 +22,36 @@ pub(crate) struct Watch {
 }
 
 impl Watch {
-    pub fn new(file: PathBuf, context: Context) -> Result<Self, FileError> {
-        let document = Document::read(&file)?;
-        let settings = Settings::parse(&document, &context)?;
+    pub fn new(around: &dyn Surroundings) -> Result<Self, FileError> {
+        let document = around.policy()?;
+        let settings = around.settings(&document)?;
         let (judged, seen) = (Ok(document.clone()), Ok(document));
-        Ok(Self {
-            settings,
-            file,
-            context,
-            judged,
-            was_refused: false,
-            seen,
-            seen_at: Instant::now(),
-        })
+        Ok(Self { settings, judged, was_refused: false, seen, seen_at: around.instant() })
     }
 
     /// Whether the settings are what the file says at this moment.
-    pub fn is_current(&self) -> bool {
-        !self.was_refused && Document::read(&self.file) == self.judged
+    pub fn is_current(&self, around: &dyn Surroundings) -> bool {
+        !self.was_refused && around.policy() == self.judged
     }
 
-    /// Takes in a change that was saved while nobody was polling.
-    pub fn settle(&mut self) {
-        self.poll();
-        if self.seen != self.judged {
-            std::thread::sleep(INTERVAL);
-            self.poll();
-        }
+    /// When a [`Self::poll`] will have judged a change that was saved while nobody was polling.
+    pub fn settles_at(&mut self, around: &dyn Surroundings) -> Instant {
+        self.poll(around);
+        around.instant() + if self.seen == self.judged { Duration::ZERO } else { INTERVAL }
     }
 
     /// Looks at the file if it is time to. If the settings changed, returns the old ones.
-    pub fn poll(&mut self) -> Option<Settings> {
-        if self.seen_at.elapsed() < INTERVAL {
+    pub fn poll(&mut self, around: &dyn Surroundings) -> Option<Settings> {
+        if around.instant() - self.seen_at < INTERVAL {
             return None;
         }
-        let before = std::mem::replace(&mut self.seen, Document::read(&self.file));
-        self.seen_at = Instant::now();
+        let before = std::mem::replace(&mut self.seen, around.policy());
+        self.seen_at = around.instant();
         if self.seen != before || self.seen == self.judged {
             return None;
         }
         self.judged = before;
-        let parsed =
-            self.seen.clone().and_then(|document| Settings::parse(&document, &self.context));
+        let parsed = self.seen.clone().and_then(|document| around.settings(&document));
         self.was_refused = parsed.is_err();
         match parsed {
             Ok(settings) => {

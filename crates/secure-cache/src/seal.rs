@@ -74,6 +74,11 @@ impl Sealer {
 
     #[inline(never)]
     fn encrypt(&self, nonce: &Nonce<U12>, bytes: &mut [u8]) {
+        #[cfg(feature = "testing")]
+        sealkv_boundary::testing::note_seal(|| {
+            let tag = self.cipher.encrypt_inout_detached(nonce, &[], (&mut [][..]).into());
+            tag.expect("it is empty").into()
+        });
         let (body, tag) = bytes.split_last_chunk_mut::<TAG_LEN>().expect("room for a tag");
         *tag = self
             .cipher

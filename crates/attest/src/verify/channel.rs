@@ -2,6 +2,7 @@
 
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::{TcpStream, ToSocketAddrs};
+use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
@@ -18,6 +19,18 @@ use crate::{EVIDENCE_NAME, tls_provider};
 /// For connecting, for the whole handshake, and for each write.
 const TIMEOUT: Duration = Duration::from_secs(10);
 
+/// What carries a connection's bytes.
+pub trait Socket: Read + Write + Send {
+    /// Has reads fail with `WouldBlock` or `TimedOut` once they have waited this long.
+    fn set_patience(&mut self, wait: Duration) -> io::Result<()>;
+}
+
+/// A connection whose peer has proved nothing yet.
+pub struct Handshake {
+    link: Link,
+    began: Instant,
+}
+
 /// A connection whose peer holds the key of the certificate that it showed. No more is known.
 pub struct Presented {
     link: Link,
@@ -30,24 +43,50 @@ pub struct Channel {
     evidence: Evidence,
 }
 
-impl Presented {
-    /// Connects to `HOST:PORT` and asks for the evidence. A keeper passes its own certificate.
-    pub fn dial(address: &str, client: Option<Arc<CertifiedKey>>) -> io::Result<Self> {
+impl Handshake {
+    /// Asks for the evidence. A keeper passes its own certificate.
+    pub fn begin(
+        socket: Box<dyn Socket>,
+        client: Option<Arc<CertifiedKey>>,
+        now: Instant,
+    ) -> io::Result<Self> {
         let name = ServerName::try_from(EVIDENCE_NAME).expect("a valid name");
         let mut tls = ClientConnection::new(config(client), name).map_err(io::Error::other)?;
         tls.set_buffer_limit(None);
-        let mut link = Link { tls, socket: connect(address)? };
-        let deadline = Instant::now() + TIMEOUT;
+        let mut link = Link { tls, socket };
         link.flush()?;
-        while link.tls.is_handshaking() {
-            let Some(left) = deadline.checked_duration_since(Instant::now()) else {
-                return Err(io::Error::new(ErrorKind::TimedOut, "the TLS handshake timed out"));
-            };
-            link.fill(left)?;
+        Ok(Self { link, began: now })
+    }
+
+    /// Takes in what arrives within `wait`, which may end the handshake.
+    pub fn advance(
+        mut self,
+        now: Instant,
+        wait: Duration,
+    ) -> io::Result<ControlFlow<Presented, Self>> {
+        let Some(left) = TIMEOUT.checked_sub(now - self.began) else {
+            return Err(io::Error::new(ErrorKind::TimedOut, "the TLS handshake timed out"));
+        };
+        self.link.fill(wait.min(left))?;
+        if self.link.tls.is_handshaking() {
+            return Ok(ControlFlow::Continue(self));
         }
-        let certificate = link.tls.peer_certificates().and_then(<[_]>::first);
+        let certificate = self.link.tls.peer_certificates().and_then(<[_]>::first);
         let certificate = certificate.ok_or(io::Error::other("it showed no certificate"))?.to_vec();
-        Ok(Self { link, certificate })
+        Ok(ControlFlow::Break(Presented { link: self.link, certificate }))
+    }
+}
+
+impl Presented {
+    /// Connects to `HOST:PORT`, and goes through a whole [`Handshake`].
+    pub fn dial(address: &str, client: Option<Arc<CertifiedKey>>) -> io::Result<Self> {
+        let mut handshake = Handshake::begin(connect(address)?, client, Instant::now())?;
+        loop {
+            match handshake.advance(Instant::now(), TIMEOUT)? {
+                ControlFlow::Break(presented) => return Ok(presented),
+                ControlFlow::Continue(unfinished) => handshake = unfinished,
+            }
+        }
     }
 
     /// Checks the evidence as of `now`. A refusal closes the connection.
@@ -83,13 +122,13 @@ impl Channel {
 
 struct Link {
     tls: ClientConnection,
-    socket: TcpStream,
+    socket: Box<dyn Socket>,
 }
 
 impl Link {
     /// Reads from the socket once.
     fn fill(&mut self, wait: Duration) -> io::Result<()> {
-        self.socket.set_read_timeout(Some(wait.max(Duration::from_millis(1))))?;
+        self.socket.set_patience(wait)?;
         match self.tls.read_tls(&mut self.socket) {
             Ok(0) => return Err(closed()),
             Ok(_) => {}
@@ -121,7 +160,8 @@ fn is_transient(error: &io::Error) -> bool {
     matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::TimedOut | ErrorKind::Interrupted)
 }
 
-fn connect(address: &str) -> io::Result<TcpStream> {
+/// Opens a socket to `HOST:PORT`.
+pub fn connect(address: &str) -> io::Result<Box<dyn Socket>> {
     let mut result = Err(io::Error::other("the name has no address"));
     for address in address.to_socket_addrs()? {
         result = result.or_else(|_| TcpStream::connect_timeout(&address, TIMEOUT));
@@ -129,7 +169,13 @@ fn connect(address: &str) -> io::Result<TcpStream> {
     let socket = result?;
     socket.set_nodelay(true)?;
     socket.set_write_timeout(Some(TIMEOUT))?;
-    Ok(socket)
+    Ok(Box::new(socket))
+}
+
+impl Socket for TcpStream {
+    fn set_patience(&mut self, wait: Duration) -> io::Result<()> {
+        self.set_read_timeout(Some(wait.max(Duration::from_millis(1))))
+    }
 }
 
 fn config(client: Option<Arc<CertifiedKey>>) -> Arc<ClientConfig> {

@@ -20,7 +20,7 @@ mod rules;
 use std::time::SystemTime;
 
 pub use binding::Binding;
-pub use channel::{Channel, Presented};
+pub use channel::{Channel, Handshake, Presented, Socket, connect};
 pub use collateral::Collateral;
 pub use quote::{Platform, Quote, Report};
 pub use refusal::Refusal;

@@ -21,6 +21,8 @@ pub struct DiskState {
     pub full: bool,
     /// Every read fails.
     pub unreadable: bool,
+    /// A sync is reported as done, and is not.
+    pub skips_syncs: bool,
     /// How much of each file is synced. A file that is not here may vanish.
     durable: BTreeMap<File, usize>,
     queue: VecDeque<(u64, Vec<u8>)>,
@@ -58,7 +60,9 @@ impl DiskState {
                 newest.expect("a segment is open").extend(bytes);
             }
             Request::Sync { ticket, .. } => {
-                self.durable = self.files.iter().map(|(&file, it)| (file, it.len())).collect();
+                if !self.skips_syncs {
+                    self.durable = self.files.iter().map(|(&file, it)| (file, it.len())).collect();
+                }
                 self.synced = ticket;
             }
             Request::Prune(before) => self.files.retain(|file, _| match file {
@@ -68,6 +72,11 @@ impl DiskState {
             Request::Receipt(_) => unreachable!("receipts are not queued"),
         }
         true
+    }
+
+    /// Whether any request waits.
+    pub fn is_busy(&self) -> bool {
+        !self.queue.is_empty()
     }
 
     /// The report, if it has changed since the last.

@@ -1,12 +1,14 @@
 //! Untrusted memory that a test can limit, watch and corrupt, and a disk likewise.
 
 mod disk;
+mod seals;
 
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
 use crate::memory::{CHUNK_LEN, Chunk, ChunkSource, Refused, WORD_LEN, copy_in, copy_out};
 pub use disk::{DiskState, Files, TestDisk};
+pub use seals::{Seals, count_seals, note_seal};
 
 /// The direction of an access.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -53,6 +55,11 @@ impl TestMemory {
     /// How many chunks were handed out.
     pub fn chunks(&self) -> usize {
         self.chunks.lock().unwrap().len()
+    }
+
+    /// A chunk that was handed out before, as if the host had mapped it at a second address.
+    pub fn alias(&self, number: usize) -> Chunk {
+        self.chunks.lock().unwrap()[number].clone()
     }
 
     /// Calls `observer` before every access from now on.

@@ -53,12 +53,15 @@ pub enum RecordError {
     },
 }
 
-type Outcome<T> = Result<T, Box<dyn std::error::Error>>;
+/// What a [`Place`] answers.
+pub type Outcome<T> = Result<T, Box<dyn std::error::Error>>;
 
 /// One value on stable storage.
-trait Place: Send {
+pub trait Place: Send {
+    /// Where it is, for people.
     fn name(&self) -> String;
 
+    /// The value as it is now.
     fn get(&mut self) -> Outcome<Option<Vec<u8>>>;
 
     /// Stores `new` if `old` is there, and says whether it was.
@@ -86,7 +89,8 @@ impl RecordBook {
         Self::at(Embedded::at(folder.join(EMBEDDED_FILE))).restore(None, 0).map(drop)
     }
 
-    fn at(place: impl Place + 'static) -> Self {
+    /// The record in `place`.
+    pub fn at(place: impl Place + 'static) -> Self {
         Self { place: Box::new(place), last: None }
     }
 
@@ -165,7 +169,8 @@ impl RecordBook {
                 Err(RecordError::Missing(_)) => None,
                 other => Some(other?),
             };
-            let lineage = unix_millis().max(after.max(old.map_or(0, |it| it.term.lineage)) + 1);
+            let lineage = unix_millis(SystemTime::now())
+                .max(after.max(old.map_or(0, |it| it.term.lineage)) + 1);
             let latest = old.and_then(|old| old.head).map_or(0, |head| head.unix_millis);
             let new = Record {
                 term: Term { lineage, epoch: 0 },
@@ -235,9 +240,8 @@ fn in_term(record: Record, term: Term) -> Result<Record, RecordError> {
     (record.term == term).then_some(record).ok_or(fenced)
 }
 
-/// The keeper's clock.
-pub(crate) fn unix_millis() -> u64 {
-    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as u64
+pub(crate) fn unix_millis(time: SystemTime) -> u64 {
+    time.duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as u64
 }
 
 #[cfg(test)]

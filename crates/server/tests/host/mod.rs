@@ -4,7 +4,7 @@
 #![allow(dead_code, reason = "each test target uses a part")]
 
 mod keeper;
-mod peer;
+mod tls;
 
 use std::sync::Arc;
 
@@ -20,7 +20,8 @@ use sealkv_server::{MIN_HEAP_SIZE, Platform, Server, Worker};
 use sealkv_testkit::{Value, encode};
 
 pub use keeper::Keeper;
-pub use peer::{Peer, tls};
+pub use sealkv_testkit::Peer;
+pub use tls::tls;
 
 /// How far the clock moves between turns when time passes.
 const TICK_MILLIS: u64 = 50;

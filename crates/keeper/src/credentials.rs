@@ -1,0 +1,57 @@
+//! Who a store is: its id, its certificate authority, and its keeper's key.
+
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use rustls::pki_types::PrivatePkcs8KeyDer;
+use rustls::sign::CertifiedKey;
+use sealkv_attest::{Identity, Key, KeyError, sha256, tls_provider};
+
+use crate::Admits;
+use crate::certificates::{Authority, CertificateError, client_certificate};
+
+/// What all keepers of one store share.
+pub struct Credentials {
+    id: [u8; 16],
+    pub(crate) authority: Authority,
+    pub(crate) keeper_key: Key,
+}
+
+impl Credentials {
+    /// New keys, for the store with this id.
+    pub fn generate(id: [u8; 16], admits: Admits) -> Result<Self, KeyError> {
+        Ok(Self::new(id, admits, Key::generate()?, Key::generate()?))
+    }
+
+    pub(crate) fn new(id: [u8; 16], admits: Admits, ca_key: Key, keeper_key: Key) -> Self {
+        Self { id, authority: Authority { key: ca_key, name: ca_name(id, admits) }, keeper_key }
+    }
+
+    /// What an enclave of this store must be started with. It is no secret.
+    pub fn identity(&self) -> Identity {
+        Identity { store: self.id, keeper: sha256(self.keeper_key.spki()) }
+    }
+
+    /// A self-signed DER certificate for the authority, for clients to trust from `now` on.
+    pub fn root(&self, now: SystemTime) -> Result<Vec<u8>, CertificateError> {
+        self.authority.root(now)
+    }
+
+    /// The certificate and the key that the keeper shows to an enclave.
+    pub(crate) fn for_keeper(&self) -> Result<Arc<CertifiedKey>, CertificateError> {
+        let certificate = client_certificate("sealkv keeper", &self.keeper_key)?;
+        let key = PrivatePkcs8KeyDer::from(self.keeper_key.pkcs8().to_vec());
+        Ok(Arc::new(CertifiedKey::from_der(vec![certificate.into()], key.into(), &tls_provider())?))
+    }
+}
+
+/// Clients that trust the CA can see from its name what its store admits.
+fn ca_name(id: [u8; 16], admits: Admits) -> String {
+    let kind = match (admits.simulated, admits.debug) {
+        (false, false) => "store",
+        (true, false) => "INSECURE simulated",
+        (false, true) => "INSECURE debug",
+        (true, true) => "INSECURE simulated debug",
+    };
+    format!("sealkv {kind} {}", hex::encode(id))
+}

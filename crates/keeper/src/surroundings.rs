@@ -1,0 +1,80 @@
+//! All that a keeper touches outside itself, but for its record.
+
+use std::fs::File;
+use std::time::{Duration, Instant, SystemTime};
+use std::{io, thread};
+
+use sealkv_attest::verify::{self, Socket};
+use sealkv_policy::message::DataKey;
+
+use crate::Store;
+use crate::document::{Document, FileError};
+use crate::settings::{Context, Settings};
+
+/// A keeper's clocks, network and files.
+pub trait Surroundings: Send {
+    /// The clock for timeouts.
+    fn instant(&self) -> Instant;
+
+    /// The clock for the store's time, and for certificates.
+    fn time(&self) -> SystemTime;
+
+    /// Has nothing to do for this long. It may return sooner.
+    fn idle(&self, span: Duration);
+
+    /// Does slow work without holding up the caller.
+    fn in_background(&self, work: Box<dyn FnOnce() + Send>);
+
+    /// Opens a socket to the host.
+    fn connect(&self, address: &str) -> io::Result<Box<dyn Socket>>;
+
+    /// The policy's file, as it is now.
+    fn policy(&self) -> Result<Document, FileError>;
+
+    /// What such a file says.
+    fn settings(&self, policy: &Document) -> Result<Settings, FileError>;
+
+    /// Every generation of the key for stored data, oldest first, as they are now.
+    fn data_keys(&self) -> Result<Vec<DataKey>, FileError>;
+}
+
+/// The owner's machine, and a store's folder on it.
+pub(crate) struct Machine {
+    pub store: Store,
+    pub context: Context,
+    pub _lock: File,
+}
+
+impl Surroundings for Machine {
+    fn instant(&self) -> Instant {
+        Instant::now()
+    }
+
+    fn time(&self) -> SystemTime {
+        SystemTime::now()
+    }
+
+    fn idle(&self, span: Duration) {
+        thread::sleep(span);
+    }
+
+    fn in_background(&self, work: Box<dyn FnOnce() + Send>) {
+        thread::spawn(work);
+    }
+
+    fn connect(&self, address: &str) -> io::Result<Box<dyn Socket>> {
+        verify::connect(address)
+    }
+
+    fn policy(&self) -> Result<Document, FileError> {
+        Document::read(&self.store.policy_file())
+    }
+
+    fn settings(&self, policy: &Document) -> Result<Settings, FileError> {
+        Settings::parse(policy, &self.context)
+    }
+
+    fn data_keys(&self) -> Result<Vec<DataKey>, FileError> {
+        self.store.data_keys()
+    }
+}
