@@ -8,14 +8,17 @@
 //! | `SEALKV_TEST_PEER=/path/to/redis-server` | The peer is this program. With Redis 7.2, nothing is excused. |
 //! | `SEALKV_TEST_SEEDS=7` or `100..200` | Runs these seeds. A failure prints its own. |
 
+mod blocking;
 mod command;
 mod compare;
 mod connection;
 mod expiry;
 mod generator;
+mod operating;
 mod ordered;
 mod pair;
 mod persistence;
+mod pubsub;
 mod reference;
 mod rules;
 mod seeded;

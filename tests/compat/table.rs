@@ -13,7 +13,10 @@ use crate::words::Words;
 
 /// The tests of commands that the generator does not send.
 const NAMED_TESTS: &[&str] = &[
+    include_str!("blocking.rs"),
     include_str!("connection.rs"),
+    include_str!("operating.rs"),
+    include_str!("pubsub.rs"),
     include_str!("ordered.rs"),
     include_str!("persistence.rs"),
     include_str!("sizes.rs"),
@@ -21,10 +24,19 @@ const NAMED_TESTS: &[&str] = &[
     include_str!("table.rs"),
 ];
 
-/// The flags that sealkv reports. Redis's others are about scripts, replicas and loading, except
+/// The flags that sealkv reports. Redis's others are about replicas, monitors and loading, except
 /// `no_multi`, which Valkey gives to more commands.
-const FLAGS: [&str; 7] =
-    ["write", "readonly", "denyoom", "admin", "fast", "no_auth", "movablekeys"];
+const FLAGS: [&str; 9] = [
+    "write",
+    "readonly",
+    "denyoom",
+    "admin",
+    "noscript",
+    "blocking",
+    "fast",
+    "no_auth",
+    "movablekeys",
+];
 
 /// Commands that Redis does not have.
 const OWN: &[&str] = &["range"];
@@ -45,7 +57,7 @@ pub fn generated_names() -> BTreeSet<String> {
     rules().flat_map(|(_, text)| first_words(&template::parse(text))).collect()
 }
 
-/// Valkey counts these as `@blocking`.
+/// Valkey counts these as `@blocking`, and lets scripts call them.
 fn is_recategorized(pair: &Pair, name: &str) -> bool {
     pair.is_valkey && ["wait", "waitaof"].contains(&name)
 }
@@ -64,7 +76,7 @@ fn every_command_is_generated_or_has_a_named_test() {
         let uses =
             ["\"", "; "].map(|start| [" ", ";", "\""].map(|end| format!("{start}{typed}{end}")));
         let is_used = |source: &&str| uses.as_flattened().iter().any(|text| source.contains(text));
-        !generated.contains(&typed) && !NAMED_TESTS.iter().any(is_used)
+        !name.ends_with("|help") && !generated.contains(&typed) && !NAMED_TESTS.iter().any(is_used)
     });
     assert!(untested.is_empty(), "no rule and no named test has {untested:?}");
 }
@@ -86,6 +98,10 @@ fn arity_flags_keys_and_categories_are_the_peers() {
                 assert_eq!(row.len(), 10);
                 if let Value::Array(flags) | Value::Set(flags) = &mut row[2] {
                     flags.retain(|flag| FLAGS.contains(&flag.text()));
+                    flags.retain(|flag| {
+                        !(is_recategorized(&pair, &name)
+                            && ["blocking", "noscript"].contains(&flag.text()))
+                    });
                 }
                 if let Value::Array(categories) | Value::Set(categories) = &mut row[6] {
                     categories
@@ -165,9 +181,8 @@ fn help_names_every_subcommand() {
     let server = Server::start();
     let mut client = server.client();
     let all = names(&client.run("COMMAND LIST"));
-    for line in
-        ["ACL HELP", "CLIENT HELP", "COMMAND HELP", "CONFIG HELP", "MEMORY HELP", "OBJECT HELP"]
-    {
+    let helps = all.iter().filter_map(|name| name.strip_suffix("|help"));
+    for line in &helps.map(|parent| format!("{parent} HELP")).collect::<Vec<_>>() {
         let (help, parent) = (names(&client.run(line)), line.replace(" HELP", "|").to_lowercase());
         for name in all.iter().filter(|name| name.starts_with(&parent)) {
             let typed = name.replace('|', " ").to_uppercase();

@@ -270,7 +270,11 @@ fn converse(
         let progress = session.run(input, bench);
         match progress {
             Progress::Delayed => return Ok((Next::Wait, true)),
-            Progress::Held(ticket) => return Ok((Next::Hold(ticket), !input.is_empty())),
+            // The host must go on reading from a client that waits, to see it hang up.
+            Progress::Held(ticket) => {
+                let most = if session.is_blocked() { SPARE_LEN } else { 0 };
+                return Ok((Next::Hold(ticket), input.len() > most));
+            }
             _ => {}
         }
         while session.output.len() > 0 {

@@ -65,7 +65,7 @@ impl Field {
 
 pub(super) fn bitfield(call: &mut Call<'_, '_>, may_write: bool) -> Outcome {
     let fields = parse(call)?;
-    let mut changed = false;
+    let (mut has_grown, mut changed) = (false, false);
     let written = fields.iter().filter(|field| field.change.is_some());
     if let Some(end) = written.clone().map(|field| field.end()).max() {
         if !may_write {
@@ -81,7 +81,7 @@ pub(super) fn bitfield(call: &mut Call<'_, '_>, may_write: bool) -> Outcome {
         // As in Redis, the string grows even if every write then fails.
         if end > len {
             call.entry(1)?.0.write_string(end - 1, &[0])?;
-            changed = true;
+            has_grown = true;
         }
     } else {
         call.lookup(1)?.0.string()?;
@@ -105,8 +105,8 @@ pub(super) fn bitfield(call: &mut Call<'_, '_>, may_write: bool) -> Outcome {
                         start,
                         &(bits ^ flipped).to_be_bytes()[..field.end() - start],
                     )?;
-                    changed = true;
                 }
+                changed |= has_grown || flipped != 0;
                 out.integer(if adds { new } else { old } as i64);
             }
         }

@@ -154,6 +154,10 @@ impl Session {
         progress
     }
 
+    pub fn is_blocked(&self) -> bool {
+        self.state.blocked.is_some()
+    }
+
     /// What keeps the output back, if anything does.
     fn await_commit(&mut self, server: &Server) -> Option<Progress> {
         // In this order, since the last commit is confirmed before the store halts.

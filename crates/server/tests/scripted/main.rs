@@ -6,9 +6,11 @@ mod flow;
 #[path = "../host/mod.rs"]
 mod host;
 mod memory;
+mod messages;
 mod provisioning;
 mod rollback;
 mod senseless;
 mod tampering;
 mod time;
 mod users;
+mod waiting;

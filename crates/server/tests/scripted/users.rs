@@ -8,7 +8,7 @@ use sealkv_testkit::{Value, encode};
 use crate::host::{Host, Id, open_policy, tls};
 
 /// Its password is its name and `-secret`.
-fn user(name: &str, rules: &str) -> User {
+pub fn user(name: &str, rules: &str) -> User {
     User {
         name: name.into(),
         no_password: false,
@@ -20,18 +20,18 @@ fn user(name: &str, rules: &str) -> User {
 }
 
 /// A policy with `root`, who may do anything, and `app`.
-fn policy(app: User) -> Policy {
-    Policy { users: vec![user("root", "~* +@all"), app], ..open_policy() }
+pub fn policy(app: User) -> Policy {
+    Policy { users: vec![user("root", "~* &* +@all"), app], ..open_policy() }
 }
 
-fn log_in(host: &mut Host, name: &str) -> Id {
+pub fn log_in(host: &mut Host, name: &str) -> Id {
     let client = host.connect();
     assert_eq!(host.run(client, &format!("AUTH {name} {name}-secret")), Value::ok());
     client
 }
 
 #[track_caller]
-fn check(host: &mut Host, client: Id, allowed: &[&str], refused: &[&str]) {
+pub fn check(host: &mut Host, client: Id, allowed: &[&str], refused: &[&str]) {
     for line in allowed {
         assert_eq!(host.refusal(client, line), "", "{line}");
     }
