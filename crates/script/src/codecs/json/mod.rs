@@ -1,0 +1,140 @@
+//! The `cjson` table.
+
+mod decode;
+mod encode;
+
+use std::ops::RangeInclusive;
+
+use rilua::LuaResult;
+use rilua::vm::value::Val;
+
+use crate::environment::Functions;
+use crate::frame::{Frame, Returns};
+
+/// JSON's `null`, which unlike nil can be kept in a table.
+pub(crate) const NULL: Val = Val::LightUserdata(0);
+
+/// The bytes that a backslash and one more can stand for.
+const ESCAPES: [(u8, u8); 8] = [
+    (b'"', b'"'),
+    (b'\\', b'\\'),
+    (b'/', b'/'),
+    (8, b'b'),
+    (b'\t', b't'),
+    (b'\n', b'n'),
+    (12, b'f'),
+    (b'\r', b'r'),
+];
+
+const ANY: RangeInclusive<i64> = 0..=i32::MAX as i64;
+const POSITIVE: RangeInclusive<i64> = 1..=i32::MAX as i64;
+const SWITCH: &[&str] = &["off", "on"];
+
+pub(crate) const FUNCTIONS: Functions = &[
+    ("decode", decode::decode),
+    ("encode", encode::encode),
+    ("decode_invalid_numbers", |frame| {
+        configure(frame, 1, |frame, all| choice(frame, 1, &mut all.decode_invalid, SWITCH))
+    }),
+    ("decode_max_depth", |frame| {
+        configure(frame, 1, |frame, all| integer(frame, 1, &mut all.decode_depth, POSITIVE))
+    }),
+    ("encode_invalid_numbers", |frame| {
+        let names = &["off", "on", "null"];
+        configure(frame, 1, |frame, all| choice(frame, 1, &mut all.encode_invalid, names))
+    }),
+    ("encode_keep_buffer", |frame| {
+        configure(frame, 1, |frame, all| choice(frame, 1, &mut all.keep_buffer, SWITCH))
+    }),
+    ("encode_max_depth", |frame| {
+        configure(frame, 1, |frame, all| integer(frame, 1, &mut all.encode_depth, POSITIVE))
+    }),
+    ("encode_number_precision", |frame| {
+        configure(frame, 1, |frame, all| integer(frame, 1, &mut all.precision, 1..=14))
+    }),
+    ("encode_sparse_array", |frame| {
+        configure(frame, 3, |frame, all| {
+            choice(frame, 1, &mut all.sparse_as_object, SWITCH)?;
+            integer(frame, 2, &mut all.sparse_ratio, ANY)?;
+            integer(frame, 3, &mut all.sparse_safe, ANY)
+        })
+    }),
+];
+
+/// In Redis these outlive a script, and so change other users' results. Here they last for one run.
+#[derive(Clone, Copy)]
+pub(crate) struct Settings {
+    decode_invalid: Choice,
+    encode_invalid: Choice,
+    /// It has no effect.
+    keep_buffer: Choice,
+    sparse_as_object: Choice,
+    sparse_ratio: i64,
+    sparse_safe: i64,
+    decode_depth: i64,
+    encode_depth: i64,
+    precision: i64,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Choice {
+    Off,
+    On,
+    Null,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            decode_invalid: Choice::On,
+            encode_invalid: Choice::Off,
+            keep_buffer: Choice::On,
+            sparse_as_object: Choice::Off,
+            sparse_ratio: 2,
+            sparse_safe: 10,
+            decode_depth: 1000,
+            encode_depth: 1000,
+            precision: 14,
+        }
+    }
+}
+
+/// Changes up to `count` settings, and returns them all.
+fn configure(
+    frame: &mut Frame,
+    count: usize,
+    change: impl FnOnce(&mut Frame, &mut Settings) -> LuaResult<()>,
+) -> Returns {
+    frame.require(frame.count <= count, count + 1, "found too many arguments")?;
+    let mut settings = frame.run.json.get();
+    change(frame, &mut settings)?;
+    frame.run.json.set(settings);
+    Ok(count)
+}
+
+fn choice(frame: &mut Frame, at: usize, setting: &mut Choice, names: &[&str]) -> LuaResult<()> {
+    const ALL: [Choice; 3] = [Choice::Off, Choice::On, Choice::Null];
+    match frame.arg(at) {
+        Val::Nil => {}
+        Val::Bool(is_on) => *setting = ALL[usize::from(is_on)],
+        _ => *setting = ALL[frame.option(at, names)?],
+    }
+    match *setting {
+        Choice::Null => frame.give_string(b"null").map(drop),
+        other => frame.push(Val::Bool(other == Choice::On)),
+    }
+}
+
+fn integer(
+    frame: &mut Frame,
+    at: usize,
+    setting: &mut i64,
+    range: RangeInclusive<i64>,
+) -> LuaResult<()> {
+    *setting = frame.int_or(at, *setting)?;
+    if !range.contains(setting) {
+        let (least, most) = range.into_inner();
+        return Err(frame.bad_argument(1, format!("expected integer between {least} and {most}")));
+    }
+    frame.push(Val::Num(*setting as f64))
+}

@@ -1,0 +1,99 @@
+//! Lua scripts and function libraries, as in Redis 7.2.
+//!
+//! An [`Interpreter`] does no I/O. It runs a script's commands through a [`Host`], and promises:
+//!
+//! - **Bounds.** Memory is charged to a budget before it is allocated, work is counted in the
+//!   libraries as well as in Lua, and recursion stops at [`STACK_LEN`]. A run that passes its
+//!   [`Limits`] ends, whatever `pcall` surrounds it.
+//! - **Isolation.** The globals and libraries are read-only, and all else is dropped when a run
+//!   ends. So each run starts from the same heap, and can find no trace of another. Only compiled
+//!   code is kept: a library's top level runs again for each call of one of its functions.
+//! - **Whole replies.** A run writes one reply, or fails and writes nothing.
+#![forbid(unsafe_code)]
+
+mod cache;
+mod codecs;
+mod digest;
+mod environment;
+mod failure;
+mod frame;
+mod heap;
+mod interpreter;
+mod limits;
+mod redis;
+mod run;
+mod shebang;
+mod stdlib;
+
+use sealkv_resp::{Args, Protocol};
+
+pub use digest::Digest;
+pub use failure::{Cause, Failure};
+pub use interpreter::Interpreter;
+pub use limits::{Limits, STACK_LEN};
+pub use shebang::Flags;
+
+/// A script or a library.
+#[derive(Clone, Copy)]
+pub struct Source<'a> {
+    /// The digest of `text`, by which its compiled form is found.
+    pub digest: Digest,
+    /// Read only if it has to be compiled.
+    pub text: &'a [u8],
+}
+
+impl<'a> Source<'a> {
+    /// `text` and its digest.
+    pub fn new(text: &'a [u8]) -> Self {
+        Self { digest: Digest::of(text), text }
+    }
+}
+
+/// What a script or a function is run with.
+#[derive(Clone, Copy)]
+pub struct Invocation<'a> {
+    /// The client's request.
+    pub args: Args<'a>,
+    /// Where in `args` the keys start.
+    pub first: usize,
+    /// How many keys there are. The other arguments follow them.
+    pub keys: usize,
+    /// These apply to compiling, and then again to running.
+    pub limits: Limits,
+    /// Starts `math.random`, as `math.randomseed` would.
+    pub seed: u32,
+}
+
+/// The store, as the caller of a script may use it. A command always has at least its name.
+pub trait Host {
+    /// Runs a command, and returns its one whole reply, which may be an error.
+    fn call(&mut self, command: Args<'_>, protocol: Protocol) -> Result<&[u8], Fatal>;
+
+    /// Whether the caller's rules allow a command, or `None` if there is no such command.
+    fn may_call(&mut self, command: Args<'_>) -> Option<bool>;
+}
+
+/// The text of an error that ends a run, and that the script cannot catch.
+#[derive(Debug)]
+pub struct Fatal(pub Vec<u8>);
+
+/// What a library declares. It is no larger than the limit that it was loaded under, but it is not
+/// charged to the budget.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Library {
+    /// Letters, digits and underscores.
+    pub name: String,
+    /// At least one, in the order of their names.
+    pub functions: Vec<Function>,
+}
+
+/// One function of a library.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Function {
+    /// Letters, digits and underscores. No two in a library differ only in case.
+    pub name: String,
+    /// For people to read.
+    pub description: Option<Vec<u8>>,
+    /// What it may do.
+    pub flags: Flags,
+}
