@@ -9,6 +9,7 @@ mod doctor;
 mod failure;
 mod flags;
 mod host_config;
+mod import;
 mod init;
 mod keeper;
 mod measure;
@@ -50,6 +51,7 @@ enum Command {
     Verify(archive::verify::Args),
     Restore(archive::restore::Args),
     Export(archive::export::Args),
+    Import(import::Args),
     Rotate(rotate::Args),
     Record(record::Args),
     Measure(measure::Args),
@@ -87,6 +89,7 @@ fn run(command: Command) -> Result<(), Failure> {
         Command::Verify(args) => archive::verify::run(args),
         Command::Restore(args) => archive::restore::run(args),
         Command::Export(args) => archive::export::run(args),
+        Command::Import(args) => import::run(args),
         Command::Rotate(args) => rotate::run(args),
         Command::Record(args) => record::run(args),
         Command::Measure(args) => measure::run(args),
