@@ -2,15 +2,7 @@
 
 use std::process::Command;
 
-use sealkv_testkit::{Process, Server, Value, skip};
-
-fn has(tool: &str) -> bool {
-    let found = Command::new(tool).arg("--version").output().is_ok();
-    if !found {
-        skip(&format!("{tool} is missing: install redis-tools"));
-    }
-    found
-}
+use sealkv_testkit::{Process, Server, Value, is_installed};
 
 fn shell(line: &str) -> String {
     Process::output(Command::new("sh").args(["-c", line]))
@@ -18,7 +10,7 @@ fn shell(line: &str) -> String {
 
 #[test]
 fn redis_cli_works_with_the_line_that_dev_prints() {
-    if !has("redis-cli") {
+    if !is_installed("redis-cli", "redis-tools") {
         return;
     }
     let server = Server::start();
@@ -33,7 +25,7 @@ fn redis_cli_works_with_the_line_that_dev_prints() {
 
 #[test]
 fn redis_benchmark_runs_with_no_error_or_warning() {
-    if !has("redis-benchmark") {
+    if !is_installed("redis-benchmark", "redis-tools") {
         return;
     }
     let server = Server::builder().workers(2).start();
@@ -51,7 +43,7 @@ fn redis_benchmark_runs_with_no_error_or_warning() {
 
 #[test]
 fn redis_benchmark_completes_its_default_run() {
-    if !has("redis-benchmark") {
+    if !is_installed("redis-benchmark", "redis-tools") {
         return;
     }
     let server = Server::start();

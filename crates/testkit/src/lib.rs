@@ -64,6 +64,15 @@ pub fn skip(reason: &str) {
     std::io::Write::write_all(&mut std::io::stderr(), line.as_bytes()).expect("stderr is open");
 }
 
+/// Whether `program` runs. If not, [`skip`]s, and names its Debian package.
+pub fn is_installed(program: &str, package: &str) -> bool {
+    let found = Command::new(program).arg("--version").output().is_ok();
+    if !found {
+        skip(&format!("{program} is missing: install {package}"));
+    }
+    found
+}
+
 /// Polls until `check` gives something.
 #[track_caller]
 pub fn eventually<T>(what: &str, mut check: impl FnMut() -> Option<T>) -> T {

@@ -33,6 +33,11 @@ impl Valkey {
 
     /// Starts this `valkey-server` or `redis-server`.
     pub fn start_program(server: &Path) -> Self {
+        Self::start_with(server, |_| Vec::new())
+    }
+
+    /// The same with more flags, which may depend on the port, and may override the usual ones.
+    pub fn start_with(server: &Path, flags: impl Fn(u16) -> Vec<String>) -> Self {
         // Valkey cannot pick a port, and another test may take the one picked here.
         eventually("a free port", || {
             let free =
@@ -42,6 +47,7 @@ impl Valkey {
             let process = Process::spawn(
                 Command::new(server)
                     .args(["--bind", "127.0.0.1", "--port", &port.to_string(), "--save", ""])
+                    .args(flags(port))
                     .current_dir(dir.path()),
             );
             let is_ready = eventually("Valkey to start", || {

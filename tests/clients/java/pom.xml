@@ -1,0 +1,25 @@
+<!-- Maven only fetches the jars. A release fixes the versions of its own dependencies. -->
+<project>
+  <modelVersion>4.0.0</modelVersion>
+  <groupId>sealkv</groupId>
+  <artifactId>clients</artifactId>
+  <version>0</version>
+  <dependencies>
+    <dependency>
+      <groupId>redis.clients</groupId>
+      <artifactId>jedis</artifactId>
+      <version>8.0.2</version>
+    </dependency>
+  </dependencies>
+  <build>
+    <plugins>
+      <plugin>
+        <artifactId>maven-dependency-plugin</artifactId>
+        <version>3.8.1</version>
+        <configuration>
+          <outputDirectory>lib</outputDirectory>
+        </configuration>
+      </plugin>
+    </plugins>
+  </build>
+</project>

@@ -1,0 +1,44 @@
+//! Software that was written for Redis, unmodified, over TLS and with a password. Also
+//! `sealkv import`, which is how its data gets here.
+
+mod import;
+mod programs;
+mod tools;
+
+use std::process::Command;
+
+use sealkv_testkit::{Client, OPEN_USER, Server, Value};
+
+const PASSWORD: &str = "correct-horse-battery-staple";
+
+/// A server whose only user is `app`, with [`PASSWORD`].
+struct Store(Server);
+
+impl Store {
+    fn start() -> Self {
+        Self::with_rules(r#""~*", "&*", "+@all""#)
+    }
+
+    fn with_rules(rules: &str) -> Self {
+        let hash = hex::encode(sealkv_attest::sha256(PASSWORD.as_bytes()));
+        let user = format!("\n[users.app]\npassword_sha256 = [\"{hash}\"]\nrules = [{rules}]\n");
+        let builder = Server::builder().workers(2);
+        Self(builder.policy(move |policy| policy.replace(OPEN_USER, &user)).start())
+    }
+
+    fn url(&self) -> String {
+        format!("rediss://app:{PASSWORD}@localhost:{}", self.0.port())
+    }
+
+    fn client(&self) -> Client {
+        let mut client = self.0.client();
+        assert_eq!(client.run("PING").error_word(), Some("NOAUTH"));
+        assert_eq!(client.call(&["AUTH", "app", PASSWORD]), Value::ok());
+        client
+    }
+
+    /// Gives a command what `docs/clients.md` assumes: the URL, and `ca.crt` in its folder.
+    fn equip<'a>(&self, command: &'a mut Command) -> &'a mut Command {
+        command.env("SEALKV_URL", self.url()).current_dir(self.0.dir())
+    }
+}
