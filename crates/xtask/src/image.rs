@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 
 use crate::shell::{Run, cargo_in, root, say, target};
 use crate::{scan, tools};
@@ -104,7 +104,7 @@ pub fn cargo_for_sgx(root: &Path, subcommand: &str, options: &Options) -> Result
     }
     // Panics name their files. Those in the workspace are already relative.
     flags.push(format!("--remap-path-prefix={}=library", library.display()));
-    for registry in registries()? {
+    for registry in tools::registries()? {
         flags.push(format!("--remap-path-prefix={}=registry", registry.display()));
     }
 
@@ -160,16 +160,6 @@ fn build_in(root: &Path, options: &Options) -> Result<PathBuf> {
         options.threads,
     ));
     Ok(image)
-}
-
-/// The folders into which cargo unpacks crates.
-fn registries() -> Result<Vec<PathBuf>> {
-    let home = env::var_os("CARGO_HOME").map(PathBuf::from);
-    let home = home.or_else(|| Some(env::home_dir()?.join(".cargo"))).context("no cargo home")?;
-    let entries = fs::read_dir(home.join("registry/src")).into_iter().flatten();
-    let mut paths = entries.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>>>()?;
-    paths.sort();
-    Ok(paths)
 }
 
 fn copy_sources(from: &Path, to: &Path) -> Result<()> {

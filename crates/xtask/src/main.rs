@@ -4,9 +4,11 @@
 //! that are not Debian packages or Rust components are kept under `target/tools`.
 
 mod bench;
+mod clients;
 mod image;
 mod scan;
 mod shell;
+mod test;
 mod tools;
 
 use std::ffi::OsString;
@@ -17,7 +19,7 @@ use std::process::{Command, ExitCode};
 use anyhow::{Context, Result, ensure};
 use clap::Parser;
 
-use shell::{Run, cargo, say, target};
+use shell::{Run, cargo, say, target, together};
 
 /// Turns on the code for SGX hardware, which needs `protoc`.
 const HARDWARE: &str = "--features=sealkv-runner/hardware";
@@ -54,7 +56,7 @@ enum Task {
     },
     /// Measure speed and memory beside Valkey, and run the criterion benchmarks
     Bench(bench::Options),
-    /// Run clippy on the code that `cargo clippy` leaves out: the enclave's and the hardware's
+    /// Run clippy on every build of the Rust code, and the linters of the other languages
     Lint,
     /// Check that a build in another folder gives the same image
     Reproduce(image::Options),
@@ -65,10 +67,10 @@ fn main() -> ExitCode {
         Task::Build { options, image_only: true } => image::build(&options).map(drop),
         Task::Build { options, image_only: false } => build(&options).map(drop),
         Task::Run { arguments } => run(&arguments),
-        Task::Test { arguments } => test(&arguments),
+        Task::Test { arguments } => test::run(&arguments),
         Task::Simulate { arguments } => simulate(&arguments),
         Task::Bench(options) => bench::run(&options),
-        Task::Lint => lint(),
+        Task::Lint => together(&[&clippy, &clients::lint]),
         Task::Reproduce(options) => image::reproduce(&options),
     };
     match outcome {
@@ -110,28 +112,17 @@ fn run(arguments: &[OsString]) -> Result<()> {
         .context("cannot start sealkv")
 }
 
-fn test(arguments: &[OsString]) -> Result<()> {
-    tools::protoc()?;
-    tools::debian("redis-cli", "redis-tools")?;
-    tools::debian("openssl", "openssl")?;
-    tools::debian("etcd", "etcd-server")?;
-    let valkey = tools::valkey()?;
-    let image = image::build(&image::Options::default())?;
-    say("running the tests, with servers on the image");
-    let mut test = cargo("test");
-    test.args(["--workspace", HARDWARE]).args(arguments);
-    test.env("SEALKV_TEST_IMAGE", image).env("SEALKV_TEST_VALKEY", valkey).run()
-}
-
 fn simulate(arguments: &[OsString]) -> Result<()> {
     cargo("run").args(["--release", "--package=sealkv-simulation", "--"]).args(arguments).run()
 }
 
-fn lint() -> Result<()> {
+fn clippy() -> Result<()> {
     const DENY: [&str; 2] = ["--", "-Dwarnings"];
     tools::protoc()?;
     say("linting the code for SGX hardware");
     cargo("clippy").args(["--workspace", "--all-targets", HARDWARE]).args(DENY).run()?;
+    say("linting the code that takes its place in a plain build");
+    cargo("clippy").args(["--workspace", "--all-targets"]).args(DENY).run()?;
     say("linting the code for the SGX target");
     image::cargo_for_sgx(shell::root(), "clippy", &image::Options::default())?.args(DENY).run()
 }

@@ -1,9 +1,10 @@
 //! Runs other programs.
 
-use std::env;
+use std::ffi::OsStr;
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::{env, thread};
 
 use anyhow::{Context, Result, ensure};
 
@@ -30,6 +31,13 @@ pub fn cargo(subcommand: &str) -> Command {
 
 /// A cargo command in a copy of the workspace.
 pub fn cargo_in(root: &Path, subcommand: &str) -> Command {
+    let mut cargo = unlocked_cargo_in(root, subcommand);
+    cargo.arg("--locked");
+    cargo
+}
+
+/// The same, free to change the lock file.
+pub fn unlocked_cargo_in(root: &Path, subcommand: &str) -> Command {
     let mut cargo = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
     cargo.current_dir(root).env("CARGO_TARGET_DIR", root.join("target"));
     // `cargo run` set these for this package. Build scripts that watch them would run again.
@@ -40,14 +48,29 @@ pub fn cargo_in(root: &Path, subcommand: &str) -> Command {
             cargo.env_remove(name);
         }
     }
-    cargo.args([subcommand, "--locked"]);
+    cargo.arg(subcommand);
     cargo
 }
 
 /// Whether `program` is on the `PATH`.
 pub fn exists(program: &str) -> bool {
-    let path = env::var_os("PATH").unwrap_or_default();
-    env::split_paths(&path).any(|dir| dir.join(program).is_file())
+    find_in(&env::var_os("PATH").unwrap_or_default(), program).is_some()
+}
+
+/// Where `program` is, among the folders of `path`.
+pub fn find_in(path: &OsStr, program: &str) -> Option<PathBuf> {
+    env::split_paths(path).map(|dir| dir.join(program)).find(|file| file.is_file())
+}
+
+/// Does jobs side by side, and waits for them all. It fails with every failure among them.
+pub fn together(jobs: &[&(dyn Fn() -> Result<()> + Sync)]) -> Result<()> {
+    let errors: Vec<_> = thread::scope(|scope| {
+        let threads: Vec<_> = jobs.iter().map(|job| scope.spawn(job)).collect();
+        let outcomes = threads.into_iter().map(|thread| thread.join().expect("no job panics"));
+        outcomes.filter_map(Result::err).map(|error| format!("{error:#}")).collect()
+    });
+    ensure!(errors.is_empty(), errors.join("; "));
+    Ok(())
 }
 
 /// Runs a command to its end, and fails if it does.

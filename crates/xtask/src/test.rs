@@ -1,0 +1,90 @@
+//! `cargo xtask test`: installs what the tests need, builds them beside the image, and runs them.
+
+use std::collections::BTreeSet;
+use std::ffi::OsString;
+use std::io::{self, Read, Seek, Write};
+use std::process::Command;
+use std::sync::Mutex;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::shell::{Run, cargo, say, target, together};
+use crate::{HARDWARE, clients, image, tools};
+
+const DEBIAN: [(&str, &str); 3] =
+    [("redis-cli", "redis-tools"), ("openssl", "openssl"), ("etcd", "etcd-server")];
+
+pub fn run(arguments: &[OsString]) -> Result<()> {
+    // Downloads, and the last steps of the image's build, would each leave cores idle.
+    together(&[
+        &|| image::build(&image::Options::default()).map(drop),
+        &|| {
+            tools::protoc()?;
+            // With arguments, cargo may need to build only some of the tests.
+            if arguments.is_empty() { cargo_test().arg("--no-run").run() } else { Ok(()) }
+        },
+        &|| tools::debian_all(&DEBIAN),
+        &|| tools::valkey().map(drop),
+        &clients::build,
+    ])?;
+    let (image, valkey) = (target().join(image::PATH), tools::valkey()?);
+    let test = || {
+        let mut test = cargo_test();
+        test.env("SEALKV_TEST_IMAGE", &image).env("SEALKV_TEST_VALKEY", &valkey);
+        test.env("SEALKV_TEST_CLIENTS", clients::dir());
+        test
+    };
+    say("running the tests, with servers on the image");
+    if arguments.is_empty() { run_all(test) } else { test().args(arguments).run() }
+}
+
+fn cargo_test() -> Command {
+    let mut test = cargo("test");
+    test.args(["--workspace", HARDWARE]);
+    test
+}
+
+/// Runs two test programs at a time. Cargo runs one, with a thread for each core, but many tests
+/// spend their time waiting for a server, and each program ends with a few slow ones.
+fn run_all(test: impl Fn() -> Command + Sync) -> Result<()> {
+    let programs = integration_tests()?.into_iter().map(|name| format!("--test={name}"));
+    let parts = Mutex::new(programs.chain(["--lib --bins".into(), "--doc".into()]));
+    let failed = Mutex::new(Vec::new());
+    let lane = || {
+        while let Some(part) = { parts.lock().expect("no lane panics").next() } {
+            if !run_unmixed(test().arg("--no-fail-fast").args(part.split(' ')))? {
+                failed.lock().expect("no lane panics").push(part);
+            }
+        }
+        Ok(())
+    };
+    together(&[&lane, &lane])?;
+    let failed = failed.into_inner()?;
+    ensure!(failed.is_empty(), "tests failed in `cargo xtask test {}`", failed.join(" "));
+    Ok(())
+}
+
+/// The names of the workspace's integration tests.
+fn integration_tests() -> Result<BTreeSet<String>> {
+    let metadata = cargo("metadata").args(["--no-deps", "--format-version=1"]).read()?;
+    let metadata: serde_json::Value = serde_json::from_str(&metadata)?;
+    let mut names = BTreeSet::new();
+    for package in metadata["packages"].as_array().context("cargo lists no packages")? {
+        let targets = package["targets"].as_array().context("cargo lists no targets")?;
+        for test in targets.iter().filter(|target| target["kind"][0] == "test") {
+            names.insert(test["name"].as_str().context("a test has no name")?.into());
+        }
+    }
+    ensure!(!names.is_empty(), "cargo lists no tests");
+    Ok(names)
+}
+
+/// Prints a command's output in one piece once it has ended, and tells whether it succeeded.
+fn run_unmixed(command: &mut Command) -> Result<bool> {
+    let (mut file, mut output) = (tempfile::tempfile()?, Vec::new());
+    let status = command.stdout(file.try_clone()?).stderr(file.try_clone()?).status()?;
+    file.rewind()?;
+    file.read_to_end(&mut output)?;
+    io::stdout().write_all(&output)?;
+    Ok(status.success())
+}
