@@ -1,18 +1,18 @@
 //! Matching Lua's patterns, by backtracking. Each try costs a step.
 
-use std::ops::Range;
 use std::rc::Rc;
 
 use rilua::LuaError;
-use rilua::vm::meter::{BYTES_PER_STEP, Meter};
+use rilua::vm::meter::{BYTES_PER_STEP, Meter, Scratch};
 
 /// As in Lua.
 const MAX_CAPTURES: usize = 32;
 
 /// What a pair of parentheses matched.
-#[derive(Clone)]
+#[derive(Clone, Copy)]
 pub(super) enum Capture {
-    Text(Range<usize>),
+    /// Its start and its end.
+    Text(usize, usize),
     /// An empty pair stands for its place.
     Position(usize),
     Unfinished(usize),
@@ -22,11 +22,12 @@ pub(super) enum Capture {
 pub(super) enum Stop {
     Malformed(&'static str),
     OutOfSteps,
+    OutOfMemory,
 }
 
 impl From<LuaError> for Stop {
-    fn from(_: LuaError) -> Self {
-        Self::OutOfSteps
+    fn from(error: LuaError) -> Self {
+        if matches!(error, LuaError::Memory) { Self::OutOfMemory } else { Self::OutOfSteps }
     }
 }
 
@@ -35,14 +36,14 @@ type Matched = Result<Option<usize>, Stop>;
 
 pub(super) struct Matcher<'a> {
     pub subject: &'a [u8],
-    pub captures: Vec<Capture>,
+    pub captures: Scratch<Capture>,
     pattern: &'a [u8],
     meter: Rc<Meter>,
 }
 
 impl<'a> Matcher<'a> {
     pub fn new(subject: &'a [u8], pattern: &'a [u8], meter: Rc<Meter>) -> Self {
-        Self { subject, pattern, captures: Vec::new(), meter }
+        Self { subject, pattern, captures: Scratch::new(&meter), meter }
     }
 
     /// Matches the whole pattern from `start` exactly.
@@ -114,7 +115,7 @@ impl<'a> Matcher<'a> {
         if self.captures.len() == MAX_CAPTURES {
             return Err(Stop::Malformed("too many captures"));
         }
-        self.captures.push(capture);
+        self.captures.push(capture)?;
         let end = self.rest(at, rest)?;
         if end.is_none() {
             self.captures.pop();
@@ -129,7 +130,7 @@ impl<'a> Matcher<'a> {
                 _ => None,
             });
         let (index, start) = open.ok_or(Stop::Malformed("invalid pattern capture"))?;
-        self.captures[index] = Capture::Text(start..at);
+        self.captures[index] = Capture::Text(start, at);
         let end = self.rest(at, rest)?;
         if end.is_none() {
             self.captures[index] = Capture::Unfinished(start);
@@ -170,10 +171,10 @@ impl<'a> Matcher<'a> {
         match self.captures.get(usize::from(digit).wrapping_sub(b'1'.into())) {
             None | Some(Capture::Unfinished(_)) => Err(Stop::Malformed("invalid capture index")),
             Some(Capture::Position(_)) => Ok(None),
-            Some(Capture::Text(range)) => {
-                self.meter.work(range.len() / BYTES_PER_STEP);
-                let is_there = self.subject[at..].starts_with(&self.subject[range.clone()]);
-                Ok(is_there.then_some(at + range.len()))
+            Some(&Capture::Text(start, end)) => {
+                let text = &self.subject[start..end];
+                self.meter.work(text.len() / BYTES_PER_STEP);
+                Ok(self.subject[at..].starts_with(text).then_some(at + text.len()))
             }
         }
     }

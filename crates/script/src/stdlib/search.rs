@@ -186,6 +186,7 @@ fn search(
             Ok(Some(end)) => return Ok(Some(at..end)),
             Err(Stop::Malformed(why)) => return Err(frame.error(why)),
             Err(Stop::OutOfSteps) => return Err(LuaError::Steps),
+            Err(Stop::OutOfMemory) => return Err(LuaError::Memory),
         }
     }
     Ok(None)
@@ -212,7 +213,7 @@ fn capture(
     index: usize,
 ) -> LuaResult<Val> {
     match matcher.captures.get(index) {
-        Some(Capture::Text(range)) => frame.lua.gc.string(&matcher.subject[range.clone()]),
+        Some(&Capture::Text(start, end)) => frame.lua.gc.string(&matcher.subject[start..end]),
         Some(Capture::Position(at)) => Ok(Val::Num((at + 1) as f64)),
         Some(Capture::Unfinished(_)) => Err(frame.error("unfinished capture")),
         None if index == 0 => frame.lua.gc.string(&matcher.subject[whole.clone()]),

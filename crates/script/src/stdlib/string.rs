@@ -56,7 +56,13 @@ fn rep(frame: &mut Frame) -> Returns {
     let (text, mut repeated) = (frame.text(1)?, frame.scratch());
     let times = usize::try_from(frame.int(2)?).unwrap_or(0);
     repeated.repeat(0, text.len().saturating_mul(times))?;
-    repeated.iter_mut().zip(text.iter().cycle()).for_each(|(to, from)| *to = *from);
+    let mut done = text.len().min(repeated.len());
+    repeated[..done].copy_from_slice(&text[..done]);
+    while done < repeated.len() {
+        let more = done.min(repeated.len() - done);
+        repeated.copy_within(..more, done);
+        done += more;
+    }
     frame.give_string(&repeated)
 }
 

@@ -161,9 +161,23 @@ fn a_run_stops_when_the_shared_budget_is_spent() {
 
 #[test]
 fn garbage_does_not_count() {
-    let script =
-        "for i = 1, 2e4 do t[i % 99] = {i, ('x'):rep(500) .. i, function() return i end} end";
-    assert_eq!(trip(&mut limited(SMALL), &[PRELUDE, script].concat()), None);
+    for garbage in [
+        "{}",
+        "function() end",
+        "i .. ''",
+        "coroutine.create(f)",
+        "{i, big:sub(-500) .. i, function() return i end}",
+    ] {
+        let script =
+            format!("{PRELUDE} local function f() end for i = 1, 4e4 do t[i % 99] = {garbage} end");
+        assert_eq!(trip(&mut limited(SMALL), &script), None, "{garbage}");
+    }
+}
+
+#[test]
+fn what_nested_calls_hold_is_charged() {
+    let script = "local function f() ('a'):gsub(('()'):rep(32), f) end f()";
+    assert_eq!(trip(&mut limited(SMALL), script), Some(Cause::Raised));
 }
 
 #[test]
