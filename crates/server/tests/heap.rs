@@ -76,8 +76,16 @@ fn connections_take_no_more_than_they_are_charged() {
     check("connected", Host::connect);
     check("connected with a certificate", |host| host.connect_with(certified.clone()));
     check("after requests", after(b"HELLO 3 SETNAME name\r\nGET k\r\nMULTI\r\nGET a\r\n".to_vec()));
-    check("watching", |host| {
-        let keys = (0..200).map(|key| format!("{}:{key}", host.peers.len()));
-        after(encode(&["WATCH".into()].into_iter().chain(keys).collect::<Vec<_>>()))(host)
-    });
+    let named = |name: &'static str, last: &'static [&str]| {
+        move |host: &mut Host| {
+            let names = (0..50).map(|number| format!("{}:{number}", host.peers.len()));
+            let words =
+                [name.into()].into_iter().chain(names).chain(last.iter().map(|&it| it.into()));
+            after(encode(&words.collect::<Vec<_>>()))(host)
+        }
+    };
+    check("watching", named("WATCH", &[]));
+    check("subscribed", named("SUBSCRIBE", &[]));
+    check("waiting", named("BLPOP", &["0"]));
+    check("waiting for one key", after(b"BLMOVE from to LEFT LEFT 0\r\n".to_vec()));
 }
