@@ -24,7 +24,7 @@ use crate::Policy;
 use crate::record::{Commit, Record, Term};
 
 /// Keeper and enclave must agree on this.
-pub const VERSION: u8 = 1;
+pub const VERSION: u8 = 2;
 /// The longest message, which bounds the size of a policy.
 pub const MAX_LEN: usize = 1 << 20;
 

@@ -1,42 +1,11 @@
 //! The parser, fed whole and in pieces.
 
+mod feed;
+
 use proptest::prelude::*;
-use sealkv_budget::Budget;
-use sealkv_resp::{MAX_VALUE_LEN, Parser, ProtocolError, Refusal, Step, Trust};
+use sealkv_resp::{MAX_VALUE_LEN, ProtocolError, Refusal, Trust};
 
-#[derive(Debug, PartialEq)]
-enum Found {
-    Request(Vec<Vec<u8>>),
-    Refused(Refusal),
-    Broken(ProtocolError),
-}
-
-fn parse_as(stream: &[u8], piece: usize, trust: Trust, budget: usize) -> Vec<Found> {
-    let mut parser = Parser::new(&Budget::new(budget));
-    let (mut input, mut found) = (Vec::new(), Vec::new());
-    for piece in stream.chunks(piece) {
-        input.extend_from_slice(piece);
-        loop {
-            match parser.parse(&mut input, trust) {
-                Ok(Step::Request { len, spans }) => {
-                    found.push(Found::Request(
-                        parser.args(&input, spans).from(0).map(<[u8]>::to_vec).collect(),
-                    ));
-                    parser.forget_finished(0);
-                    input.drain(..len);
-                }
-                Ok(Step::Skip(len)) => drop(input.drain(..len)),
-                Ok(Step::Refuse(refusal)) => found.push(Found::Refused(refusal)),
-                Ok(Step::More(_)) => break,
-                Err(error) => {
-                    found.push(Found::Broken(error));
-                    return found;
-                }
-            }
-        }
-    }
-    found
-}
+use feed::{Found, parse_as};
 
 fn parse(stream: &[u8], piece: usize) -> Vec<Found> {
     parse_as(stream, piece, Trust::User, 1 << 20)

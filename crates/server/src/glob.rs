@@ -2,9 +2,9 @@
 
 use crate::limits::GLOB_STEPS;
 
-/// Matching would take more than [`GLOB_STEPS`] steps.
+/// Matching would take more steps than one command may.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct TooCostly;
+pub struct TooCostly;
 
 /// Steps that each byte of a text pays for. Only a contrived pattern takes more.
 const STEPS_PER_BYTE: usize = 64;
@@ -14,7 +14,7 @@ const STEPS_PER_BYTE: usize = 64;
 pub(crate) struct Effort(usize);
 
 /// Whether `pattern` matches all of `text`.
-pub(crate) fn matches(pattern: &[u8], text: &[u8]) -> Result<bool, TooCostly> {
+pub fn matches(pattern: &[u8], text: &[u8]) -> Result<bool, TooCostly> {
     Effort::default().matches(pattern, text)
 }
 

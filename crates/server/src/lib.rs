@@ -11,7 +11,7 @@ mod bookmarks;
 mod commands;
 mod connection;
 mod durability;
-mod glob;
+pub mod glob;
 mod inbox;
 mod keeper_link;
 mod lease;

@@ -1,0 +1,38 @@
+//! Feeds a parser as a connection does, in pieces.
+
+use sealkv_budget::Budget;
+use sealkv_resp::{Parser, ProtocolError, Refusal, Step, Trust};
+
+#[derive(Debug, PartialEq)]
+pub enum Found {
+    Request(Vec<Vec<u8>>),
+    Refused(Refusal),
+    Broken(ProtocolError),
+}
+
+pub fn parse_as(stream: &[u8], piece: usize, trust: Trust, budget: usize) -> Vec<Found> {
+    let mut parser = Parser::new(&Budget::new(budget));
+    let (mut input, mut found) = (Vec::new(), Vec::new());
+    for piece in stream.chunks(piece) {
+        input.extend_from_slice(piece);
+        loop {
+            match parser.parse(&mut input, trust) {
+                Ok(Step::Request { len, spans }) => {
+                    found.push(Found::Request(
+                        parser.args(&input, spans).from(0).map(<[u8]>::to_vec).collect(),
+                    ));
+                    parser.forget_finished(0);
+                    input.drain(..len);
+                }
+                Ok(Step::Skip(len)) => drop(input.drain(..len)),
+                Ok(Step::Refuse(refusal)) => found.push(Found::Refused(refusal)),
+                Ok(Step::More(_)) => break,
+                Err(error) => {
+                    found.push(Found::Broken(error));
+                    return found;
+                }
+            }
+        }
+    }
+    found
+}
