@@ -13,6 +13,7 @@
 
 mod batch;
 mod collection;
+mod compaction;
 mod entry;
 mod events;
 mod eviction;

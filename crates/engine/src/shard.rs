@@ -5,6 +5,7 @@ use std::sync::Arc;
 use sealkv_budget::{Budget, Buffer};
 use sealkv_secure_cache::{KeyedHash, RecordBuffer};
 
+use crate::compaction::Compaction;
 use crate::entry::Context;
 use crate::eviction::Usage;
 use crate::graveyard::Graveyard;
@@ -23,6 +24,7 @@ pub(crate) struct Shard {
     /// Kept only under a policy that evicts by use.
     pub usage: Option<Usage>,
     pub evicted_keys: u64,
+    pub compaction: Compaction,
 }
 
 /// The rest of what an [`Entry`] works with.
@@ -69,6 +71,7 @@ impl Shard {
             joined: Buffer::new(budget),
             usage: None,
             evicted_keys: 0,
+            compaction: Compaction::default(),
         }
     }
 
@@ -127,7 +130,7 @@ impl Shard {
         let sweeping = (0..DATABASES).try_fold(false, |more, db| {
             Ok::<_, Error>(self.sweep(db, now, recorder.as_deref_mut())? | more)
         })?;
-        Ok(sweeping || !self.common.graveyard.is_empty())
+        Ok(self.compact()? || sweeping || !self.common.graveyard.is_empty())
     }
 
     pub fn add_to(&self, stats: &mut Stats) {

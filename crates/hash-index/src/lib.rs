@@ -9,6 +9,7 @@
 #![forbid(unsafe_code)]
 
 mod bucket;
+mod compact;
 mod entry;
 mod item;
 mod scan;

@@ -210,6 +210,27 @@ impl SecureCache {
         }
     }
 
+    /// Bytes that are free, but only for records of the sizes that were there.
+    pub fn stranded_bytes(&self) -> usize {
+        self.heap.stranded_bytes()
+    }
+
+    /// Moves a record, if that helps to empty its page, and returns its new handle. Drop the old one
+    /// then. This needs no memory.
+    pub fn relocate(
+        &mut self,
+        record: Record,
+        buffer: &mut RecordBuffer,
+    ) -> Result<Option<Record>, Error> {
+        if !self.heap.should_move(record.slot()) {
+            return Ok(None);
+        }
+        let bytes = self.read_record(record, buffer)?;
+        let slot = self.allocate(bytes.len())?;
+        let moved = self.write_record(slot, &[bytes])?;
+        self.free(record.slot()).map(|()| Some(moved))
+    }
+
     /// Gives a slot back. This needs no memory.
     pub fn free(&mut self, slot: Slot) -> Result<(), Error> {
         self.guard(|cache| Ok(cache.heap.free(&mut cache.store, slot)?))

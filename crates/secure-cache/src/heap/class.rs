@@ -57,6 +57,11 @@ impl Class {
         } as u8)
     }
 
+    /// The classes of records, in the order of their indexes.
+    pub fn all() -> impl Iterator<Item = Self> {
+        (0..RECORD_CLASSES as u8).map(Self)
+    }
+
     pub fn of_large_block(len: usize) -> Self {
         let number = LARGE_BLOCK_LENS.iter().position(|&listed| listed == len);
         Self((RECORD_CLASSES + number.expect("a size of large block")) as u8)

@@ -18,6 +18,9 @@ use crate::{Error, Fault};
 use class::{CLASSES, Class};
 use free_map::{FreeMap, SealedMaps};
 
+/// A page is worth emptying if one slot in this many is free.
+const SPARSE: usize = 8;
+
 pub(crate) struct Heap {
     classes: Box<[ClassPages]>,
     /// The number of free slots in each page that belongs to a class.
@@ -61,6 +64,24 @@ impl Heap {
 
     pub fn used_bytes(&self) -> usize {
         self.used_bytes
+    }
+
+    /// The free slots of each class beyond a page's worth, which no other class can use.
+    pub fn stranded_bytes(&self) -> usize {
+        let beyond_a_page = |(class, pages): (Class, &ClassPages)| {
+            pages.free_slots.saturating_sub(class.slots_per_page()) * class.slot_len()
+        };
+        Class::all().zip(&self.classes).map(beyond_a_page).sum()
+    }
+
+    /// Whether a record would help to empty its page by moving, and other pages have room for it.
+    pub fn should_move(&self, slot: Slot) -> bool {
+        let (class, (page, _)) = (slot.class(), slot.position());
+        let (pages, free): (_, usize) =
+            (&self.classes[class.index()], self.free_slots[page as usize].into());
+        SPARSE * free >= class.slots_per_page()
+            && pages.free_slots - free >= class.slots_per_page() + self.reserved.count(class)
+            && pages.open.as_ref().is_none_or(|(open, _)| *open != page)
     }
 
     pub fn reserve(&mut self, store: &mut BlockStore, need: &Need) -> Result<(), Error> {

@@ -98,3 +98,28 @@ fn with_the_client_budget_spent_small_requests_and_the_keeper_are_served() {
     assert_eq!(host.keeper.heard.pop(), Some(ToKeeper::Provisioned { term }));
     assert_eq!(host.change_policy(open_policy()), ToKeeper::PolicyApplied);
 }
+
+#[test]
+fn pages_that_a_few_keys_pin_down_are_won_back() {
+    let mut host = Host::serving(1, open_policy());
+    let client = host.connect();
+    let value = |len: usize, key: usize| format!("{key:08}").repeat(len / 8);
+    let lens = [200, 900, 400, 3_000, 1_500];
+    // Each size takes 8 MB, of which a tenth stays.
+    let keys = |len: usize| (0..8_000_000 / len).map(move |key| (format!("{len}:{key}"), key));
+    for len in lens {
+        let sets = keys(len).flat_map(|(name, key)| encode(&["SET", &name, &value(len, key)]));
+        let removals =
+            keys(len).filter(|(_, key)| key % 10 > 0).flat_map(|(name, _)| encode(&["DEL", &name]));
+        host.exchange(client, &sets.chain(removals).collect::<Vec<_>>());
+        host.wait(200);
+    }
+    let mapped = host.info(client, "untrusted_memory_mapped");
+    assert!(mapped < 24 << 20, "{mapped}");
+    for len in lens {
+        let kept = keys(len).filter(|(_, key)| key % 10 == 0);
+        let gets: Vec<_> = kept.clone().flat_map(|(name, _)| encode(&["GET", &name])).collect();
+        let values = kept.map(|(_, key)| Value::bulk(value(len, key)));
+        assert!(host.exchange(client, &gets).into_iter().eq(values));
+    }
+}

@@ -1,5 +1,6 @@
 //! Measures the image beside Valkey, in one run, so that results are ratios and not machine speeds.
 
+mod churn;
 mod client;
 mod collections;
 mod disk;
@@ -13,6 +14,7 @@ mod subject;
 mod ycsb;
 
 use std::path::PathBuf;
+use std::time::Duration;
 
 use anyhow::Result;
 
@@ -31,6 +33,9 @@ pub struct Options {
     /// For `disk`: the folder of a control group with a memory limit, which the server will join
     #[arg(long, value_name = "DIR", required_if_eq("parts", "disk"))]
     cgroup: Option<PathBuf>,
+    /// For `churn`: how long it goes on
+    #[arg(long, default_value_t = 600, value_parser = clap::value_parser!(u64).range(1..))]
+    seconds: u64,
     /// Measure what the last `cargo xtask build` left
     #[arg(long)]
     no_build: bool,
@@ -42,6 +47,8 @@ enum Part {
     Speed,
     /// Resident memory, once every key is loaded and read back
     Memory,
+    /// Memory after a churn with changing value sizes, beside the same data freshly loaded
+    Churn,
     /// Hashes, sets, sorted sets and lists: beside Valkey, and by size
     Collections,
     /// YCSB A to F, on an ordered database and on a hash one
@@ -90,6 +97,9 @@ pub fn run(options: &Options) -> Result<()> {
         }
         if let Some(cgroup) = options.cgroup.as_ref().filter(|_| wants(Part::Disk)) {
             disk::run(&programs, cgroup)?;
+        }
+        if wants(Part::Churn) {
+            churn::run(&programs, Duration::from_secs(options.seconds))?;
         }
         if wants(Part::Memory) {
             memory::run(&programs, options.keys.unwrap_or(10_000_000))?;

@@ -29,8 +29,13 @@ pub enum Subject {
 impl Subject {
     /// The image with one worker, storing nothing, and these lines added to its policy.
     pub fn sealkv(programs: &Programs, settings: &[&str]) -> Self {
+        Self::sealkv_with(programs, 1, settings)
+    }
+
+    pub fn sealkv_with(programs: &Programs, workers: usize, settings: &[&str]) -> Self {
         let built = &programs.sealkv;
         let builder = Server::builder()
+            .workers(workers)
             .binary(built.program.clone())
             .image(Some(built.image.clone()))
             .flags(["--durability=none"]);
