@@ -1,16 +1,8 @@
 //! The documented limits, at their edges.
 
-use std::io::{BufRead, Write};
-use std::net::{Ipv4Addr, TcpStream};
-use std::process::Command;
-use std::sync::Arc;
-use std::thread;
 use std::time::Duration;
 
-use rustls::pki_types::CertificateDer;
-use rustls::pki_types::pem::PemObject;
-use rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
-use sealkv_testkit::{PATIENCE, Process, Server, Value, eventually, skip};
+use sealkv_testkit::{Server, Value, eventually};
 
 use crate::info;
 
@@ -54,52 +46,6 @@ fn a_connection_beyond_the_limit_is_told_why_and_gets_in_later() {
         (info(&mut clients[0], "connected_clients") == 2.0).then_some(())
     });
     assert_eq!(server.client().run("PING"), Value::simple("PONG"));
-}
-
-#[test]
-fn ten_thousand_connections_are_served_and_no_more() {
-    // Raises this process's soft limit on open files to its hard limit, which it then prints.
-    let script = "prlimit --pid $0 --nofile=$(ulimit -Hn): && ulimit -Hn";
-    let pid = std::process::id().to_string();
-    let files = Process::output(Command::new("sh").args(["-c", script, &pid]));
-    if files.trim().parse().is_ok_and(|files: usize| files < 10_500) {
-        return skip("a process may not open 10,500 files here");
-    }
-    let server = Server::builder().workers(2).start();
-    let (mut observer, config) = (server.client(), trusting(&server));
-    let connect = |count| (0..count).map(|_| connect(&server, &config)).collect::<Vec<_>>();
-    let mut clients = thread::scope(|scope| {
-        let others = scope.spawn(|| connect(4_999));
-        connect(5_000).into_iter().chain(others.join().unwrap()).collect::<Vec<_>>()
-    });
-    let refusal = Value::Error("ERR max number of clients reached".into());
-    assert_eq!(server.client().receive(), refusal);
-    clients.iter_mut().for_each(|client| client.write_all(b"INCR n\r\n").unwrap());
-    let counts = clients.iter_mut().map(|client| Value::read(client).unwrap().integer());
-    assert_eq!(counts.max(), Some(9_999));
-    assert!(
-        info(&mut observer, "enclave_memory_peak") < info(&mut observer, "enclave_memory_limit")
-    );
-}
-
-fn trusting(server: &Server) -> Arc<ClientConfig> {
-    let mut roots = RootCertStore::empty();
-    roots.add(CertificateDer::from_pem_file(server.ca()).unwrap()).unwrap();
-    let builder = ClientConfig::builder_with_provider(sealkv_attest::tls_provider());
-    let builder = builder.with_protocol_versions(&[&rustls::version::TLS13]).unwrap();
-    Arc::new(builder.with_root_certificates(roots).with_no_client_auth())
-}
-
-/// With one descriptor, where the kit's client takes two.
-fn connect(server: &Server, config: &Arc<ClientConfig>) -> impl BufRead + Write + use<> {
-    let mut socket = TcpStream::connect((Ipv4Addr::LOCALHOST, server.port())).unwrap();
-    socket.set_nodelay(true).unwrap();
-    socket.set_read_timeout(Some(PATIENCE)).unwrap();
-    let mut tls = ClientConnection::new(config.clone(), "localhost".try_into().unwrap()).unwrap();
-    while tls.is_handshaking() {
-        tls.complete_io(&mut socket).unwrap();
-    }
-    StreamOwned::new(tls, socket)
 }
 
 #[test]

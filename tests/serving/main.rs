@@ -1,7 +1,9 @@
 //! What a client of `sealkv dev` sees: the real binary, on the image if there is one.
 
+mod history;
 mod large;
 mod limits;
+mod load;
 mod memory;
 mod protocol;
 mod tools;
