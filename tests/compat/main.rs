@@ -21,6 +21,7 @@ mod persistence;
 mod pubsub;
 mod reference;
 mod rules;
+mod scripts;
 mod seeded;
 mod sizes;
 mod streams;

@@ -204,7 +204,7 @@ impl Link<'_> {
         (ours, self.theirs.receive())
     }
 
-    fn agree(&self, command: &Command, ours: &Value, theirs: &Value) -> bool {
+    pub fn agree(&self, command: &Command, ours: &Value, theirs: &Value) -> bool {
         agree(command, ours, theirs)
             || self.pair.is_valkey && valkey::excuses(command, ours, theirs)
     }

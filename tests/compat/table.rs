@@ -19,6 +19,7 @@ const NAMED_TESTS: &[&str] = &[
     include_str!("pubsub.rs"),
     include_str!("ordered.rs"),
     include_str!("persistence.rs"),
+    include_str!("scripts.rs"),
     include_str!("sizes.rs"),
     include_str!("streams.rs"),
     include_str!("table.rs"),

@@ -6,6 +6,7 @@ mod limits;
 mod load;
 mod memory;
 mod protocol;
+mod scripts;
 mod tools;
 mod transactions;
 

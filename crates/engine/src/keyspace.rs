@@ -199,6 +199,16 @@ impl<'s> Keyspace<'s> {
         self.shards().iter_mut().try_for_each(|shard| Ok(shard.storage.cache.reserve(&need)?))
     }
 
+    /// The same, and if there is no room, frees removed data to make it.
+    pub fn reserve_or_reclaim(&mut self, writes: usize, bytes: usize) -> Result<()> {
+        loop {
+            match self.reserve_roughly(writes, bytes) {
+                Err(crate::Error::OutOfMemory) if self.reclaim()? => {}
+                result => return result,
+            }
+        }
+    }
+
     /// Frees some of the memory of removed data at once. Returns false if there was none.
     pub fn reclaim(&mut self) -> Result<bool> {
         self.shards().iter_mut().try_fold(false, |any, shard| Ok(shard.reclaim()? | any))

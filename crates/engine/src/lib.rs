@@ -56,6 +56,8 @@ pub use watch::Watch;
 pub const DATABASES: usize = 16;
 /// A further database, for what the server itself stores. No client can select it.
 pub const SYSTEM: Database = DATABASES;
+/// The key there of a hash with the source of each function library, by its name.
+pub const LIBRARIES: &[u8] = b"libraries";
 const TABLES: usize = DATABASES + 1;
 /// The longest key.
 pub const MAX_KEY_LEN: usize = 64 << 10;

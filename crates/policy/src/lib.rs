@@ -45,6 +45,30 @@ pub struct Policy {
     pub checkpoint_after: u64,
     /// The keyspace events that are published, until `CONFIG SET` chooses others.
     pub notifications: Notifications,
+    /// What one script may use.
+    pub scripts: ScriptLimits,
+    /// Libraries of functions that no client can replace or remove.
+    pub libraries: Vec<Library>,
+}
+
+/// The budget of one run of a script or a function.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ScriptLimits {
+    /// Lua instructions, and their worth in other work.
+    pub instructions: u64,
+    /// Bytes of enclave memory.
+    pub memory: u64,
+}
+
+/// A pinned library.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Library {
+    /// The name in its first line.
+    pub name: String,
+    /// What `FUNCTION LOAD` would take.
+    pub source: String,
+    /// Whom its functions run as, for a caller with a [`Rule::Function`]. Nobody can log in as this.
+    pub rights: Option<User>,
 }
 
 /// A name, the ways to prove it, and what it may do.
@@ -132,6 +156,8 @@ impl Policy {
             durability: Durability::Durable,
             checkpoint_after: 64 << 20,
             notifications: Notifications::default(),
+            scripts: ScriptLimits { instructions: 100_000_000, memory: 16 << 20 },
+            libraries: Vec::new(),
         }
     }
 }

@@ -41,6 +41,11 @@ pub enum Rule {
         /// A glob pattern, as for `PSUBSCRIBE`.
         pattern: String,
     },
+    /// `+fcall|name`: the right to call one pinned function, with its library's rights.
+    Function {
+        /// The name, in lower case.
+        name: String,
+    },
 }
 
 macro_rules! categories {
@@ -132,6 +137,9 @@ impl FromStr for Rule {
             return Ok(Self::Keys { read, write, pattern: pattern.into() });
         }
         let word = word.to_ascii_lowercase();
+        if let Some(name) = word.strip_prefix("+fcall|") {
+            return Ok(Self::Function { name: name.into() });
+        }
         let (allow, name) = match (word.as_str(), word.split_at_checked(1)) {
             ("allkeys", _) => return "~*".parse(),
             ("allchannels", _) => return "&*".parse(),
@@ -165,6 +173,7 @@ impl fmt::Display for Rule {
                 write!(out, "%{}~{pattern}", if *read { 'R' } else { 'W' })
             }
             Self::Channels { pattern } => write!(out, "&{pattern}"),
+            Self::Function { name } => write!(out, "+fcall|{name}"),
         }
     }
 }
@@ -185,6 +194,7 @@ mod tests {
             ("%R~a~b", "%R~a~b"),
             ("%W~*", "%W~*"),
             ("allchannels", "&*"),
+            ("+FCALL|Check", "+fcall|check"),
             ("&News~*", "&News~*"),
         ];
         for (written, plain) in forms {

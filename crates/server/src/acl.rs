@@ -21,6 +21,8 @@ pub(crate) struct User {
     pub policy: sealkv_policy::User,
     /// By [`Listed::index`].
     commands: Box<[bool]>,
+    /// The pinned functions that it may call by name.
+    functions: Vec<String>,
     /// Whether it may read and write every key in every database.
     unrestricted: bool,
 }
@@ -87,8 +89,15 @@ impl Users {
     }
 }
 
+impl Login {
+    /// For the length of one call of a function that has rights of its own.
+    pub fn acting_as(user: Arc<User>) -> Self {
+        Self { user, proof: Proof::Nothing }
+    }
+}
+
 impl User {
-    fn new(policy: &sealkv_policy::User) -> Result<Self, String> {
+    pub fn new(policy: &sealkv_policy::User) -> Result<Self, String> {
         for rule in &policy.rules {
             // A rule that withdraws a misspelt command would silently withdraw nothing.
             if let Rule::Command { name, .. } = rule
@@ -101,21 +110,20 @@ impl User {
             }
         }
         let allowed = |listed: &Listed| {
-            let mut verdicts = policy.rules.iter().filter_map(|rule| match rule {
-                Rule::All { allow } => Some(*allow),
-                Rule::Category { allow, category } => {
-                    listed.command.is_in(*category).then_some(*allow)
-                }
-                Rule::Command { allow, name } => (listed.command.name == name
-                    || listed.command.family() == name)
-                    .then_some(*allow),
-                Rule::Keys { .. } | Rule::Channels { .. } => None,
-            });
-            verdicts.next_back().unwrap_or(false)
+            policy.rules.iter().rev().find_map(|rule| verdict(rule, listed)).unwrap_or(false)
         };
+        // A rule that withdraws FCALL also withdraws the functions that were granted before it.
+        let fcall = commands::all().iter().find(|listed| listed.command.name == "fcall");
+        let stands = |rule: &&Rule| fcall.and_then(|fcall| verdict(rule, fcall)) != Some(false);
+        let functions =
+            policy.rules.iter().rev().take_while(stands).filter_map(|rule| match rule {
+                Rule::Function { name } => Some(name.clone()),
+                _ => None,
+            });
         let all_keys = Rule::Keys { read: true, write: true, pattern: "*".into() };
         Ok(Self {
             commands: commands::all().iter().map(allowed).collect(),
+            functions: functions.collect(),
             unrestricted: policy.rules.contains(&all_keys) && policy.databases == u16::MAX,
             policy: policy.clone(),
         })
@@ -124,6 +132,10 @@ impl User {
     #[inline]
     pub fn may_run(&self, listed: &Listed) -> bool {
         self.commands[listed.index]
+    }
+
+    pub fn is_granted(&self, function: &[u8]) -> bool {
+        self.functions.iter().any(|name| name.as_bytes().eq_ignore_ascii_case(function))
     }
 
     /// Whether keys and databases need no checks.
@@ -174,5 +186,17 @@ impl User {
             }
             _ => None,
         })
+    }
+}
+
+/// Whether a rule grants a command or withdraws it, if it does either.
+fn verdict(rule: &Rule, Listed { command, .. }: &Listed) -> Option<bool> {
+    match rule {
+        Rule::All { allow } => Some(*allow),
+        Rule::Category { allow, category } => command.is_in(*category).then_some(*allow),
+        Rule::Command { allow, name } => {
+            (command.name == name || command.family() == name).then_some(*allow)
+        }
+        Rule::Keys { .. } | Rule::Channels { .. } | Rule::Function { .. } => None,
     }
 }

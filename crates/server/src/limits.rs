@@ -64,6 +64,15 @@ pub(crate) const BOOKMARK_BYTES: usize = MIB;
 /// The most steps that one command spends on a costly glob pattern.
 pub(crate) const GLOB_STEPS: usize = 1 << 22;
 
+/// Cached scripts take up to one part in this many of the clients' memory, and so do libraries.
+pub(crate) const CODE_SHARE: usize = 16;
+/// What each worker keeps of compiled scripts.
+pub(crate) const COMPILED_CODE: usize = 4 * MIB;
+/// Before a script's first write, untrusted memory is set aside for about this many writes, and
+/// this many bytes beyond its arguments.
+pub(crate) const SCRIPT_WRITES: usize = 1000;
+pub(crate) const SCRIPT_BYTES: usize = 256 * KIB;
+
 /// The most entries in the slow log, whatever `slowlog-max-len` says.
 pub(crate) const SLOW_LOG_LEN: usize = 1024;
 /// As in Redis: how many arguments an entry has, how much of each, and the spikes kept of an event.

@@ -163,6 +163,18 @@ impl Output {
         self.note(result)
     }
 
+    /// If any of it is in the spool, moves all of it to `joined`. Returns false if that fails.
+    pub fn join(&mut self, joined: &mut Buffer) -> bool {
+        let mut is_whole = self.segments.is_empty() || joined.reserve(self.len()).is_ok();
+        if !self.segments.is_empty() {
+            while is_whole && self.len() > 0 {
+                is_whole =
+                    self.send_next(|piece| joined.extend_within_capacity(piece)) == Some(true);
+            }
+        }
+        is_whole
+    }
+
     /// Takes all that `other` holds.
     pub fn append(&mut self, other: &mut Self) {
         while other.len() > 0 && !self.lost {

@@ -5,10 +5,12 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use sealkv_engine::{Config, EvictionOrder, MemoryLimit, Store, Victims, lock};
 use sealkv_policy::message::{CertificateChain, DataKey};
-use sealkv_policy::{Eviction, Index, MAX_CLIENTS, MaxMemory, Notifications, Policy};
+use sealkv_policy::{
+    Eviction, Index, Library, MAX_CLIENTS, MaxMemory, Notifications, Policy, ScriptLimits,
+};
 
 use crate::Server;
-use crate::acl::Users;
+use crate::acl::{User, Users};
 use crate::limits::POLICY_ITEMS;
 
 /// Empty until the keeper has been heard.
@@ -25,8 +27,17 @@ pub(crate) struct Settings {
     pub users: Users,
     pub lease: sealkv_policy::Lease,
     pub checkpoint_after: u64,
+    pub scripts: ScriptLimits,
+    pub libraries: Vec<Pinned>,
     max_memory: MaxMemory,
     notifications: Notifications,
+}
+
+/// A library of functions that the policy pins.
+pub(crate) struct Pinned {
+    pub name: String,
+    pub source: String,
+    pub rights: Option<Arc<User>>,
 }
 
 impl Default for Provisioned {
@@ -99,16 +110,28 @@ impl Server {
                 policy.cache_bytes, self.shares.cache
             ));
         }
-        let items = policy
-            .users
-            .iter()
+        let room = self.shares.clients.limit() / 2;
+        if policy.scripts.memory > room as u64 {
+            return Err(format!(
+                "{} bytes for a script do not fit this image, which has room for {room}; lower `scripts.memory`, or build the image with a larger heap",
+                policy.scripts.memory
+            ));
+        }
+        let items = (policy.users.iter())
+            .chain(policy.libraries.iter().flat_map(|library| &library.rights))
             .map(|user| 1 + user.rules.len() + user.passwords.len() + user.client_keys.len());
         if items.sum::<usize>() > POLICY_ITEMS {
             return Err(format!(
                 "the policy has more than {POLICY_ITEMS} users, rules and credentials in all"
             ));
         }
+        let pin = |Library { name, source, rights }: &Library| {
+            let rights = rights.as_ref().map(User::new).transpose()?.map(Arc::new);
+            Ok::<_, String>(Pinned { name: name.clone(), source: source.clone(), rights })
+        };
         Ok(Settings {
+            scripts: policy.scripts,
+            libraries: policy.libraries.iter().map(pin).collect::<Result<_, _>>()?,
             users: Users::new(&policy.users)?,
             lease: policy.lease,
             checkpoint_after: policy.checkpoint_after,

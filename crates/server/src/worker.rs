@@ -8,6 +8,7 @@ use sealkv_budget::Buffer;
 use sealkv_engine::{Hasher, Ticket};
 
 use crate::Server;
+use crate::commands::Lua;
 use crate::connection::{Connection, Next};
 use crate::lease::{HostClock, Uptime};
 use crate::limits::{RESERVED_CONNECTIONS, SPARE_LEN, TICK_MILLIS, TURN_ROOM};
@@ -46,6 +47,7 @@ pub(crate) struct Bench {
     pub spare_input: Buffer,
     pub spare_output: Buffer,
     pub tally: Tally,
+    pub lua: Lua,
 }
 
 impl Worker {
@@ -64,6 +66,7 @@ impl Worker {
                 number,
                 now: 0,
                 hasher: None,
+                lua: Lua::default(),
                 spare_input,
                 spare_output,
             },

@@ -1,6 +1,7 @@
 //! The policy file. `docs/policy.md` is its reference.
 
 mod attestation;
+mod scripts;
 mod summary;
 mod template;
 #[cfg(test)]
@@ -90,6 +91,8 @@ impl Settings {
                 attestation,
                 certificate,
                 lease,
+                scripts,
+                libraries,
                 users,
             ] = top.fields([
                 "version",
@@ -104,10 +107,14 @@ impl Settings {
                 "attestation",
                 "certificate",
                 "lease",
+                "scripts",
+                "libraries",
                 "users",
             ])?;
             version.version()?;
             let defaults = Policy::with_users(Vec::new());
+            let scripts = scripts::read_limits(&scripts, defaults.scripts)?;
+            let (libraries, functions) = scripts::read_libraries(&libraries, scripts, context)?;
             let policy = Policy {
                 cache_bytes: cache.size(CACHE)?.unwrap_or(defaults.cache_bytes),
                 max_clients: max_clients.integer(1..=MAX_CLIENTS)?.unwrap_or(defaults.max_clients),
@@ -123,11 +130,15 @@ impl Settings {
                 },
                 notifications: notify_keyspace_events.text(str::parse)?.unwrap_or_default(),
                 lease: read_lease(&lease, defaults.lease)?,
-                users: users::read(&users, context)?,
+                users: users::read(&users, &functions, context)?,
+                scripts,
+                libraries,
             };
             if !message::encode(&policy).is_ok_and(|bytes| bytes.len() <= MAX_POLICY_LEN) {
                 let most = units::size(MAX_POLICY_LEN as u64);
-                return Err(users.error(format!("users and their rules take more than {most}")));
+                return Err(
+                    users.error(format!("users, rules and libraries take more than {most}"))
+                );
             }
             let certificate = read_certificate(&certificate)?;
             let (rules, collateral) = attestation::read(&attestation, context)?;

@@ -4,7 +4,7 @@ use std::fmt;
 use std::time::Duration;
 
 use sealkv_attest::verify::{Collateral, Enclaves, Signer};
-use sealkv_policy::{DATABASES, Index, MaxMemory, User};
+use sealkv_policy::{DATABASES, Index, Library, MaxMemory, ScriptLimits, User};
 
 use super::Settings;
 use crate::document::units::{duration, size};
@@ -20,6 +20,12 @@ impl fmt::Display for Settings {
         writeln!(out, "maxmemory: {}, {}", bytes.map_or("none".into(), size), eviction.name())?;
         let events = Some(policy.notifications.to_string()).filter(|events| !events.is_empty());
         writeln!(out, "keyspace events: {}", list(events))?;
+        let ScriptLimits { instructions, memory } = policy.scripts;
+        writeln!(out, "scripts: {instructions} instructions, {}", size(memory))?;
+        for Library { name, rights, .. } in &policy.libraries {
+            let rights = rights.as_ref().map_or("the caller's rights".into(), describe_rights);
+            writeln!(out, "library {name}: {rights}")?;
+        }
         let ordered = (0..DATABASES).filter(|&number| policy.indexes[number] == Index::Ordered);
         writeln!(out, "ordered databases: {}", list(ordered))?;
         match &rules.enclaves {
@@ -63,16 +69,15 @@ fn write_user(out: &mut fmt::Formatter<'_>, user: &User) -> fmt::Result {
             format!("passwords {}, client keys {}", user.passwords.len(), user.client_keys.len())
         }
     };
+    write!(out, "\nuser {}: {logins}; {}", user.name, describe_rights(user))
+}
+
+fn describe_rights(user: &User) -> String {
     let databases = match user.databases {
         u16::MAX => "all".into(),
         mask => list((0..DATABASES).filter(|number| mask >> number & 1 == 1)),
     };
-    write!(
-        out,
-        "\nuser {}: {logins}; databases {databases}; rules {}",
-        user.name,
-        list(&user.rules)
-    )
+    format!("databases {databases}; rules {}", list(&user.rules))
 }
 
 fn list(items: impl IntoIterator<Item: ToString>) -> String {

@@ -182,3 +182,38 @@ fn indexes_and_the_memory_limit_are_read_and_checked() {
     assert!(with("databases.16.index = 'hash'").unwrap_err().contains("3: databases.16: expected"));
     assert!(with("maxmemory_policy = 'lru'").unwrap_err().contains("allkeys-lru"));
 }
+
+const LIBRARY: &str = r#"
+[[libraries]]
+source = '''
+  #!lua name=tokens
+  redis.register_function('Check', function() return 1 end)
+'''
+rules = ["%R~token:* +get"]
+"#;
+
+#[test]
+fn libraries_are_loaded_and_their_functions_granted() {
+    let granting = FULL.replace("+@read", "+fcall|check");
+    let settings = parse(&(granting.clone() + LIBRARY), &REAL).unwrap();
+    let [library] = &settings.policy.libraries[..] else { panic!() };
+    assert!(library.name == "tokens" && library.source.starts_with("#!lua"));
+    assert!(settings.to_string().contains("library tokens: databases all; rules %R~token:* +get"));
+
+    let refused = [
+        (String::new(), "no library in this policy has that function"),
+        (LIBRARY.repeat(2), "two libraries are named tokens"),
+        (LIBRARY.to_owned() + &LIBRARY.replace("=tokens", "=more"), "have a function named check"),
+        (LIBRARY.replace(" end)", ")"), "FUNCTION LOAD would refuse this: Error compiling"),
+        (LIBRARY.replace("redis.reg", "while true do end redis.reg"), "would refuse this"),
+        (
+            LIBRARY.replace("rules = [\"%R~token:* +get\"]", "databases = [0]"),
+            "nothing without rules",
+        ),
+    ];
+    for (library, problem) in refused {
+        let error =
+            parse(&(granting.clone() + "[scripts]\ninstructions = 100_000\n" + &library), &REAL);
+        assert!(error.as_ref().is_err_and(|error| error.contains(problem)), "{error:?}");
+    }
+}

@@ -8,10 +8,15 @@ use crate::document::{Field, FileError};
 
 const MAX_NAME_LEN: usize = 128;
 
-pub(super) fn read(table: &Field, context: &Context) -> Result<Vec<User>, FileError> {
+/// `functions` are the pinned ones, in lower case.
+pub(super) fn read(
+    table: &Field,
+    functions: &[String],
+    context: &Context,
+) -> Result<Vec<User>, FileError> {
     let mut users = Vec::new();
     for (name, table) in table.entries()? {
-        users.push(read_user(name, &table, &users, context)?);
+        users.push(read_user(name, &table, &users, functions, context)?);
     }
     Ok(users)
 }
@@ -20,6 +25,7 @@ fn read_user(
     name: &str,
     table: &Field,
     earlier: &[User],
+    functions: &[String],
     context: &Context,
 ) -> Result<User, FileError> {
     if !(1..=MAX_NAME_LEN).contains(&name.len())
@@ -39,7 +45,7 @@ fn read_user(
         no_password: no_password.boolean()?.unwrap_or(false),
         passwords: passwords.list(read_password)?,
         client_keys: client_keys.list(|key| read_client_key(key, earlier))?,
-        rules: rules.list(|line| line.text(|line| parse_rules(line, context)))?.concat(),
+        rules: read_rules(&rules, functions, context)?,
         databases: read_databases(&databases)?,
     };
     if user.no_password && context.admits.is_real() {
@@ -70,10 +76,21 @@ fn read_client_key(field: &Field, earlier: &[User]) -> Result<Option<Digest>, Fi
     }
 }
 
-fn parse_rules(line: &str, context: &Context) -> Result<Vec<Rule>, String> {
+pub(super) fn read_rules(
+    field: &Field,
+    functions: &[String],
+    context: &Context,
+) -> Result<Vec<Rule>, FileError> {
+    Ok(field.list(|line| line.text(|line| parse_rules(line, functions, context)))?.concat())
+}
+
+fn parse_rules(line: &str, functions: &[String], context: &Context) -> Result<Vec<Rule>, String> {
     let parse = |word: &str| match word.parse() {
         Ok(Rule::Command { name, .. }) if !(context.is_command)(&name) => {
             Err(format!("{word:?}: no such command"))
+        }
+        Ok(Rule::Function { name }) if !functions.contains(&name) => {
+            Err(format!("{word:?}: no library in this policy has that function"))
         }
         Ok(rule) => Ok(rule),
         // Redis's `>password` must not reach a log.
@@ -85,7 +102,7 @@ fn parse_rules(line: &str, context: &Context) -> Result<Vec<Rule>, String> {
     line.split_whitespace().map(parse).collect()
 }
 
-fn read_databases(field: &Field) -> Result<u16, FileError> {
+pub(super) fn read_databases(field: &Field) -> Result<u16, FileError> {
     if !field.is_present() {
         return Ok(u16::MAX);
     }

@@ -1,15 +1,16 @@
 //! What a handler works with.
 
 use sealkv_budget::{Budget, Buffer};
-use sealkv_engine::{DATABASES, Database, Entry, Hasher, Key, Keyspace, Text};
+use sealkv_engine::{DATABASES, Database, Entry, Error, Hasher, Key, Keyspace, Text};
 use sealkv_resp::{Args, Reply, parse_integer};
 
-use super::{Access, Failure, NO_DATABASE, NOT_INTEGER, Outcome};
+use super::spec::Flags;
+use super::{Access, Failure, Listed, Lua, NO_DATABASE, NOT_INTEGER, Outcome, flag};
 use crate::Server;
 use crate::acl::User;
 use crate::lease::Uptime;
 use crate::output::Output;
-use crate::session::{Blocked, State};
+use crate::session::{self, Blocked, State};
 use crate::stats::{Tally, Total};
 
 /// One command in progress. Its arity is checked, and the shards of its keys are held.
@@ -23,9 +24,53 @@ pub(crate) struct Call<'a, 's> {
     pub hasher: &'a mut Hasher,
     pub server: &'a Server,
     pub tally: &'a mut Tally,
+    pub lua: &'a mut Lua,
 }
 
-impl<'a> Call<'a, '_> {
+/// What a transaction or a script runs its commands with.
+pub(crate) struct Caller<'a, 's> {
+    pub state: &'a mut State,
+    pub keyspace: &'a mut Keyspace<'s>,
+    pub server: &'a Server,
+    hasher: &'a mut Hasher,
+    tally: &'a mut Tally,
+    lua: &'a mut Lua,
+}
+
+impl Caller<'_, '_> {
+    /// Runs an admitted command whose shards are held. Returns false if its reply was lost.
+    pub fn perform(&mut self, listed: &Listed, args: Args<'_>, out: &mut Output) -> bool {
+        let Self { state, keyspace, server, hasher, tally, lua } = self;
+        let was_closing = std::mem::take(&mut state.closing);
+        let mut call =
+            Call { args, first_hash: None, state, out, keyspace, hasher, server, tally, lua };
+        session::perform(&mut call, listed);
+        let is_lost = state.closing;
+        state.closing |= was_closing;
+        !is_lost
+    }
+}
+
+impl<'a, 's> Call<'a, 's> {
+    /// The means to run other commands, and apart from them, the output.
+    pub fn split(&mut self) -> (Caller<'_, 's>, &mut Output) {
+        let Self { state, out, keyspace, hasher, server, tally, lua, .. } = self;
+        (Caller { state, keyspace, server, hasher, tally, lua }, out)
+    }
+
+    /// Brings the data within the limit, before commands that have these flags. It changes which
+    /// shards are held.
+    #[inline]
+    pub fn make_room(&mut self, flags: Flags) -> Outcome {
+        if flags & (flag::GROWS | flag::RUNS_SCRIPT) == 0 {
+            return Ok(());
+        }
+        let result = self.keyspace.make_room();
+        self.state.is_over_limit = result == Err(Error::OverLimit);
+        // A script may not write at all.
+        if self.state.is_over_limit && flags & flag::GROWS == 0 { Ok(()) } else { Ok(result?) }
+    }
+
     /// The argument at `position`, as a key in the selected database.
     #[inline]
     pub fn key(&mut self, position: usize) -> Key<'a> {

@@ -29,6 +29,7 @@ pub(crate) const NO_SUCH_KEY: Failure = Failure::Fixed("ERR no such key");
 pub(crate) const NO_KEY: Failure = Failure::Fixed("NOPERM No permissions to access a key");
 pub(crate) const NO_DATABASE: Failure =
     Failure::Fixed("NOPERM No permissions to access this database");
+pub(crate) const KEY_TOO_LONG: Failure = Failure::Fixed("ERR key is longer than 64 KiB");
 pub(crate) const VALUE_TOO_LONG: Failure = Failure::Fixed("ERR value is longer than 32 MiB");
 pub(crate) const DISK_FULL: Failure =
     Failure::Fixed("MISCONF the host's disk is full, so writes are refused until it has room");

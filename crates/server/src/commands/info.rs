@@ -111,6 +111,7 @@ fn memory(fields: &mut Fields, call: &Call<'_, '_>, stats: &Stats) {
     let accounted =
         stats.cached_bytes + shares.clients.used() + shares.reserve.used() + shares.keeper.used();
     let enclave = if meter::peak() == 0 { accounted } else { meter::in_use() };
+    let (scripts, script_bytes) = call.server.scripts.cached();
     fields.all(&[
         ("used_memory", &stats.used_bytes),
         (
@@ -123,6 +124,8 @@ fn memory(fields: &mut Fields, call: &Call<'_, '_>, stats: &Stats) {
         ("enclave_memory_limit", &shares.heap),
         ("enclave_client_memory_used", &shares.clients.used()),
         ("enclave_client_memory_limit", &shares.clients.limit()),
+        ("number_of_cached_scripts", &scripts),
+        ("used_memory_scripts_eval", &script_bytes),
         ("maxmemory", &limit.bytes.unwrap_or(0)),
         ("maxmemory_policy", &limit.eviction.name()),
     ]);

@@ -142,9 +142,7 @@ fn dbsize(call: &mut Call<'_, '_>) -> Outcome {
 }
 
 fn flush(call: &mut Call<'_, '_>, databases: std::ops::Range<usize>) -> Outcome {
-    if call.args.len() > 2
-        || call.args.get(1).is_some_and(|mode| !matches!(Word::of(mode).get(), b"async" | b"sync"))
-    {
+    if !has_flush_mode(call.args, 1) {
         return Err(SYNTAX);
     }
     if !databases.clone().all(|db| call.may_use(db)) {
@@ -155,4 +153,10 @@ fn flush(call: &mut Call<'_, '_>, databases: std::ops::Range<usize>) -> Outcome 
     }
     call.out.ok();
     Ok(())
+}
+
+/// Whether all from `position` on is `ASYNC`, `SYNC` or nothing. They come to the same here.
+pub(super) fn has_flush_mode(args: sealkv_resp::Args<'_>, position: usize) -> bool {
+    let is_mode = |mode| matches!(Word::of(mode).get(), b"async" | b"sync");
+    args.len() <= position + 1 && args.from(position).all(is_mode)
 }

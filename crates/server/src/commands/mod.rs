@@ -31,6 +31,7 @@ mod persistence;
 mod pubsub;
 mod reference;
 mod scan;
+mod scripts;
 mod sets;
 mod slow;
 mod sort;
@@ -45,9 +46,10 @@ mod transaction;
 pub use reference::reference;
 pub use table::is_command;
 
-pub(crate) use call::Call;
+pub(crate) use call::{Call, Caller};
 pub(crate) use failure::*;
 pub(crate) use pubsub::topics;
+pub(crate) use scripts::{Lua, Scripts};
 pub(crate) use slow::SlowLog;
 pub(crate) use spec::{Access, flag};
 pub(crate) use table::{Listed, all, find};
@@ -78,6 +80,11 @@ const GROUPS: &[(&str, &[Command])] = &[
     ("pubsub", pubsub::COMMANDS),
     ("pubsub", pubsub::PARENT),
     ("pubsub", pubsub::SUBCOMMANDS),
+    ("scripting", scripts::COMMANDS),
+    ("scripting", scripts::SCRIPT_PARENT),
+    ("scripting", scripts::SCRIPT),
+    ("scripting", scripts::FUNCTION_PARENT),
+    ("scripting", scripts::FUNCTION),
     ("transactions", transaction::COMMANDS),
     ("connection", connection::COMMANDS),
     ("connection", client::PARENT),

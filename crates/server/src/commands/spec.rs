@@ -59,6 +59,8 @@ pub(crate) mod flag {
     pub const PUSHES: Flags = 1 << 14;
     /// A subscriber may run it in RESP2.
     pub const WHILE_SUBSCRIBED: Flags = 1 << 15;
+    /// It runs a script, which may write.
+    pub const RUNS_SCRIPT: Flags = 1 << 16;
 }
 
 /// Which arguments are keys, and what is done with them.
@@ -155,7 +157,8 @@ impl Command {
     pub fn is_in(&self, category: Category) -> bool {
         let is_listed = self.categories >> category as u32 & 1 == 1;
         match category {
-            Category::Read => self.has(flag::READ),
+            // As in Redis, the right to read is no right to run scripts.
+            Category::Read => self.has(flag::READ) && !self.has(flag::RUNS_SCRIPT),
             Category::Write => self.has(flag::WRITE),
             Category::Admin => is_listed || self.has(flag::ADMIN),
             Category::Dangerous => self.has(flag::ADMIN | flag::RISKY),
@@ -168,7 +171,8 @@ impl Command {
 
     /// Whether it looks at the selected database.
     pub fn uses_database(&self) -> bool {
-        self.has(flag::READ | flag::WRITE) || !self.key_specs.is_empty()
+        (self.has(flag::READ | flag::WRITE) && self.family() != "function")
+            || !self.key_specs.is_empty()
     }
 
     #[inline]

@@ -82,22 +82,13 @@ fn exec(call: &mut Call<'_, '_>) -> Outcome {
             replies_lost = true;
             call.out.roll_back(0);
         }
-        let Call { state, out, keyspace, hasher, server, tally, .. } = call;
-        let was_closing = std::mem::take(&mut state.closing);
+        let (mut caller, out) = call.split();
         // The policy or the database may have changed since the command was queued.
-        match state
-            .login
-            .as_ref()
-            .map_or(Err(NO_KEY), |login| session::authorize(&login.user, listed, args, state.db))
-        {
-            Ok(()) => session::perform(
-                &mut Call { args, first_hash: None, state, out, keyspace, hasher, server, tally },
-                listed,
-            ),
+        let state = &*caller.state;
+        match state.user().and_then(|user| session::authorize(user, listed, args, state.db)) {
+            Ok(()) => replies_lost |= !caller.perform(listed, args, out),
             Err(why) => out.error(why.text()),
         }
-        replies_lost |= state.closing;
-        state.closing |= was_closing;
     }
     call.state.atomic = false;
     if replies_lost {
@@ -110,14 +101,11 @@ fn exec(call: &mut Call<'_, '_>) -> Outcome {
 
 /// Checks again what was checked as each command was queued.
 fn admit(call: &mut Call<'_, '_>, transaction: &Transaction) -> Outcome {
-    let any = |flag| transaction.commands().any(|(listed, _)| listed.command.has(flag));
-    if call.server.vault.is_full() && any(WRITE) {
+    let flags = transaction.commands().fold(0, |flags, (listed, _)| flags | listed.command.flags);
+    if call.server.vault.is_full() && flags & WRITE != 0 {
         return Err(DISK_FULL);
     }
-    if any(GROWS) {
-        call.keyspace.make_room()?;
-    }
-    Ok(())
+    call.make_room(flags)
 }
 
 fn shards_for(call: &mut Call<'_, '_>, transaction: &Transaction) -> Shards {
@@ -144,13 +132,7 @@ fn reserve(call: &mut Call<'_, '_>, transaction: &Transaction) -> Outcome {
     if writes == 0 {
         return Ok(());
     }
-    loop {
-        match call.keyspace.reserve_roughly(writes, bytes) {
-            Ok(()) => return Ok(()),
-            Err(Error::OutOfMemory) if call.keyspace.reclaim()? => {}
-            Err(error) => return Err(aborted(error.into())),
-        }
-    }
+    call.keyspace.reserve_or_reclaim(writes, bytes).map_err(|error| aborted(error.into()))
 }
 
 fn aborted(why: Failure) -> Failure {

@@ -6,14 +6,13 @@ use sealkv_resp::{Args, Protocol, Reply};
 use super::State;
 use crate::Server;
 use crate::acl::User;
-use crate::commands::{self, Call, Failure, Listed, flag};
+use crate::commands::{self, Call, Failure, Listed, Lua, flag};
 use crate::output::Output;
 use crate::stats::{Count, Tally, Total};
 
 const NOT_PROVISIONED: Failure =
     Failure::Fixed("LOCKED the keeper has not provisioned this store yet");
 const NOT_IN_TRANSACTION: Failure = Failure::Fixed("ERR Command not allowed inside a transaction");
-const KEY_TOO_LONG: Failure = Failure::Fixed("ERR key is longer than 64 KiB");
 
 #[derive(Clone, Copy)]
 pub(super) struct Request<'a> {
@@ -27,6 +26,7 @@ pub(super) struct Context<'a, 's> {
     /// Missing until the server is provisioned.
     pub engine: Option<(&'a mut Keyspace<'s>, &'a mut Hasher)>,
     pub tally: &'a mut Tally,
+    pub lua: &'a mut Lua,
     /// Whether the lease covers this request.
     pub leased: bool,
 }
@@ -39,7 +39,7 @@ pub(super) fn dispatch(
     out: &mut Output,
     context: Context<'_, '_>,
 ) {
-    let Context { server, engine, tally, leased } = context;
+    let Context { server, engine, tally, lua, leased } = context;
     let Some((keyspace, hasher)) = engine else {
         // Provisioning could come in the middle of a pipeline that relies on this request.
         state.closing = request.listed.is_some_and(|listed| listed.command.has(flag::UNLEASED));
@@ -54,6 +54,7 @@ pub(super) fn dispatch(
         hasher,
         server,
         tally,
+        lua,
     };
     let listed = match admit(&mut call, request.listed, leased) {
         Ok(listed) => listed,
@@ -70,10 +71,8 @@ pub(super) fn dispatch(
             Err(_) => reject(&mut call, Some(listed), &commands::ENCLAVE_FULL),
         };
     }
-    if listed.command.has(flag::GROWS)
-        && let Err(error) = call.keyspace.make_room()
-    {
-        return reject(&mut call, Some(listed), &error.into());
+    if let Err(why) = call.make_room(listed.command.flags) {
+        return reject(&mut call, Some(listed), &why);
     }
     let shards = shards_for(
         listed,
@@ -127,7 +126,7 @@ fn admit(
     if call.args.parts().0.len() > MAX_KEY_LEN
         && command.keys(call.args).any(|(key, _)| key.len() > MAX_KEY_LEN)
     {
-        return Err(KEY_TOO_LONG);
+        return Err(commands::KEY_TOO_LONG);
     }
     if command.has(flag::WRITE) && call.server.vault.is_full() {
         return Err(commands::DISK_FULL);
@@ -154,6 +153,13 @@ pub(crate) fn authorize(
     db: Database,
 ) -> Result<(), Failure> {
     let command = listed.command;
+    // Such a function chooses its own keys, under its library's rules.
+    if command.has(flag::RUNS_SCRIPT)
+        && command.name.starts_with("fcall")
+        && args.get(1).is_some_and(|name| user.is_granted(name))
+    {
+        return user.may_use(db).then_some(()).ok_or(commands::NO_DATABASE);
+    }
     if !user.may_run(listed) && !command.has(flag::NO_AUTH) {
         return Err(format!(
             "NOPERM User {} has no permissions to run the '{}' command",
@@ -244,7 +250,9 @@ fn recover(
         (Err(why), _) => why,
         // The change is made, and an error would deny that. Only the reply is lost.
         (Ok(()), Err(Error::OverBudget))
-            if listed.command.has(flag::WRITE | flag::NOT_QUEUED | flag::PUSHES) =>
+            if listed
+                .command
+                .has(flag::WRITE | flag::NOT_QUEUED | flag::PUSHES | flag::RUNS_SCRIPT) =>
         {
             call.state.closing = true;
             return call.out.roll_back(start);

@@ -21,7 +21,7 @@ pub(crate) use state::{Blocked, Replies, State, Transaction};
 pub(crate) use waiters::{Awaited, Terms, Waiters, serve as serve_waiters};
 
 use crate::Server;
-use crate::commands::{self, Failure, Listed, flag};
+use crate::commands::{self, Failure, Listed, Lua, flag};
 use crate::lease::Uptime;
 use crate::limits::{
     BATCH, BATCHES_PER_TURN, DELIVERIES_PER_TURN, LOGIN_MILLIS, OUTPUT_HIGH_WATER, SHORT_REPLY_LEN,
@@ -271,7 +271,7 @@ impl Session {
             return if self.state.closing { Progress::Closing } else { Progress::OutputFull };
         }
         self.output.compact();
-        let Bench { server, hasher, tally, now, .. } = bench;
+        let Bench { server, hasher, tally, lua, now, .. } = bench;
         if (self.state.blocked.is_some() || self.state.registration.inbox.has_letters())
             && let Some(progress) = self.attend(server, *now, tally)
         {
@@ -295,7 +295,7 @@ impl Session {
                 self.look_ahead(input, keyspace, hasher);
             }
             self.state.active = *now;
-            let stopped = self.run_batch(input, server, &mut engine, tally, allowance);
+            let stopped = self.run_batch(input, server, &mut engine, tally, lua, allowance);
             let needs = engine.and_then(|(keyspace, _)| keyspace.needs());
             if let Some(needs) = needs {
                 self.state.await_changes(server, needs);
@@ -317,6 +317,7 @@ impl Session {
         server: &Server,
         engine: &mut Option<(Keyspace<'_>, &mut Hasher)>,
         tally: &mut Tally,
+        lua: &mut Lua,
         mut allowance: usize,
     ) -> Option<Progress> {
         let confirmed = server.vault.confirmed();
@@ -340,7 +341,7 @@ impl Session {
                     let engine =
                         engine.as_mut().map(|(keyspace, hasher)| (keyspace, &mut **hasher));
                     let context =
-                        dispatch::Context { server, engine, tally, leased: allowance > 0 };
+                        dispatch::Context { server, engine, tally, lua, leased: allowance > 0 };
                     dispatch::dispatch(request, &mut self.state, &mut self.output, context);
                 }
                 Job::Refuse(why) | Job::Fail(why) => {

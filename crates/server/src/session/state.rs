@@ -36,6 +36,8 @@ pub(crate) struct State {
     pub stops_store: bool,
     /// A transaction or a script is running, so no command may wait.
     pub atomic: bool,
+    /// The data was over the owner's limit when the current command began.
+    pub is_over_limit: bool,
     /// The current command has given no reply, and will run again.
     pub blocked: Option<Blocked>,
     /// Only in a stand-in: what the waiting command keeps between its runs.
@@ -127,6 +129,7 @@ impl State {
             closing: false,
             stops_store: false,
             atomic: false,
+            is_over_limit: false,
             blocked: None,
             memo: None,
             seen: 0,

@@ -16,7 +16,7 @@ use sealkv_engine::{Hasher, Key, Keyspace, Kind, Place, Shards, lock};
 
 use super::{Blocked, State, Transaction, dispatch};
 use crate::Server;
-use crate::commands::{self, Call, Outcome};
+use crate::commands::{self, Call, Lua, Outcome};
 use crate::inbox::Wait;
 use crate::lease::Uptime;
 use crate::limits::SHORT_REPLY_LEN;
@@ -222,8 +222,9 @@ impl Parked {
         // Nothing may be popped for a reply that cannot be kept.
         self.state.closing = !out.make_room(SHORT_REPLY_LEN);
         if !self.state.closing {
-            let (state, out) = (&mut self.state, &mut *out);
-            let call = Call { args, first_hash: None, state, out, keyspace, hasher, server, tally };
+            let (state, out, lua) = (&mut self.state, &mut *out, &mut Lua::default());
+            let call =
+                Call { args, first_hash: None, state, out, keyspace, hasher, server, tally, lua };
             dispatch::resume(call, listed);
         }
         if self.state.blocked.take().is_some() {

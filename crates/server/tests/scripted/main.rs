@@ -9,6 +9,7 @@ mod memory;
 mod messages;
 mod provisioning;
 mod rollback;
+mod scripts;
 mod senseless;
 mod tampering;
 mod time;

@@ -1,0 +1,201 @@
+//! The libraries of functions: those that the policy pins, and those that clients have loaded.
+//!
+//! The loaded ones are stored as one hash in the engine's own database, from name to source. So
+//! they are journaled, checkpointed and backed up as any key is.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use sealkv_engine::{Batch, Collection, Key, Kind, LIBRARIES, SYSTEM, lock};
+use sealkv_script::{Function, Library, Source};
+
+use super::Code;
+use super::run::with_interpreter;
+use crate::acl::User;
+use crate::commands::prelude::*;
+use crate::limits::{CODE_SHARE, LABEL_LEN};
+
+#[derive(Clone, Default)]
+pub(super) struct Catalog {
+    /// The revision of the policy that it was read under.
+    revision: u64,
+    pinned: Vec<Arc<Shelf>>,
+    /// By name.
+    pub loaded: BTreeMap<String, Arc<Shelf>>,
+    /// Each function's library and place in it, by its name in lower case.
+    functions: BTreeMap<Vec<u8>, (Arc<Shelf>, usize)>,
+}
+
+/// One library.
+pub(super) struct Shelf {
+    pub code: Code,
+    pub library: Library,
+    origin: Origin,
+}
+
+enum Origin {
+    Client,
+    /// With the rights that it lends to users who may call its functions by name.
+    Policy(Option<Arc<User>>),
+}
+
+impl Shelf {
+    /// A library that a client brings.
+    pub fn new(call: &mut Call<'_, '_>, text: &[u8]) -> Outcome<Self> {
+        let source = Source::new(text);
+        let library =
+            with_interpreter(call, |_, lua, limits| lua.describe_library(source, limits))?;
+        Self::of(call, text, library, Origin::Client)
+    }
+
+    /// One that was accepted before. If the policy's limits no longer let it load, it has no
+    /// functions, so that it can still be listed and deleted.
+    fn reopen(call: &mut Call<'_, '_>, name: &[u8], text: &[u8], origin: Origin) -> Outcome<Self> {
+        let library = with_interpreter(call, |_, lua, limits| {
+            Ok(lua.describe_library(Source::new(text), limits).unwrap_or_else(|_| Library {
+                name: String::from_utf8_lossy(name).into(),
+                functions: Vec::new(),
+            }))
+        })?;
+        Self::of(call, text, library, origin)
+    }
+
+    fn of(call: &Call<'_, '_>, text: &[u8], library: Library, origin: Origin) -> Outcome<Self> {
+        let mut code = Code::new(call, Source::new(text))?;
+        // Names are also keys of the catalog, of which there are two while it changes.
+        let cost = |function: &Function| {
+            Code::COST + 3 * function.name.len() + function.description.as_ref().map_or(0, Vec::len)
+        };
+        code.charge
+            .grow(3 * library.name.len() + library.functions.iter().map(cost).sum::<usize>())?;
+        Ok(Self { code, library, origin })
+    }
+
+    pub fn is_pinned(&self) -> bool {
+        matches!(self.origin, Origin::Policy(_))
+    }
+
+    pub fn rights(&self) -> Option<Arc<User>> {
+        match &self.origin {
+            Origin::Policy(rights) => rights.clone(),
+            Origin::Client => None,
+        }
+    }
+}
+
+impl Catalog {
+    pub fn function(&self, name: &[u8]) -> Option<(&Shelf, &Function)> {
+        let name = Some(name).filter(|name| name.len() <= LABEL_LEN)?.to_ascii_lowercase();
+        let (shelf, place) = self.functions.get(&name)?;
+        Some((shelf, &shelf.library.functions[*place]))
+    }
+
+    pub fn is_pinned(&self, name: &[u8]) -> bool {
+        self.pinned.iter().any(|shelf| shelf.library.name.as_bytes() == name)
+    }
+
+    /// Every library, less those that a pinned one of the same name hides.
+    pub fn shelves(&self) -> impl Iterator<Item = &Arc<Shelf>> + Clone {
+        let loaded = self.loaded.iter().filter(|(name, _)| !self.is_pinned(name.as_bytes()));
+        self.pinned.iter().chain(loaded.map(|(_, shelf)| shelf))
+    }
+
+    /// Adds a library, unless its name or that of a function is taken.
+    pub fn add(&mut self, shelf: Shelf, replace: bool) -> Outcome {
+        let name = shelf.library.name.clone();
+        if self.is_pinned(name.as_bytes()) {
+            return Err(pinned(name.as_bytes()));
+        } else if !replace && self.loaded.contains_key(&name) {
+            return Err(quoting("ERR Library '", name.as_bytes(), "' already exists"));
+        }
+        for function in &shelf.library.functions {
+            if self
+                .function(function.name.as_bytes())
+                .is_some_and(|(it, _)| it.library.name != name)
+            {
+                return Err(quoting("ERR Function ", function.name.as_bytes(), " already exists"));
+            }
+        }
+        self.loaded.insert(name, Arc::new(shelf));
+        self.index();
+        Ok(())
+    }
+
+    pub fn forget_loaded(&mut self) {
+        self.loaded.clear();
+        self.index();
+    }
+
+    /// Stores the loaded libraries, and puts this catalog in force.
+    pub fn save(mut self, call: &mut Call<'_, '_>) -> Outcome {
+        let size = |catalog: &Self| catalog.loaded.values().map(|it| it.code.size()).sum::<usize>();
+        let before = lock(&call.server.scripts.catalog).as_deref().map_or(0, size);
+        if size(&self) > before.max(call.budget().limit() / CODE_SHARE) {
+            return Err(Failure::Fixed("OOM the enclave has no room for more libraries"));
+        }
+        let mut stored = Collection::new(key(call), Kind::Hash);
+        for (name, shelf) in &self.loaded {
+            stored.put(call.keyspace, name.as_bytes(), &shelf.code.text)?;
+        }
+        stored.save(call.keyspace)?;
+        self.index();
+        *lock(&call.server.scripts.catalog) = Some(Arc::new(self));
+        Ok(())
+    }
+
+    /// The first to claim a name has it, so a pinned function is never replaced.
+    fn index(&mut self) {
+        let mut functions = BTreeMap::new();
+        for shelf in self.shelves() {
+            for (place, function) in shelf.library.functions.iter().enumerate() {
+                let name = function.name.to_ascii_lowercase().into_bytes();
+                functions.entry(name).or_insert_with(|| (shelf.clone(), place));
+            }
+        }
+        self.functions = functions;
+    }
+}
+
+/// The catalog in force. All shards must be held.
+pub(super) fn open(call: &mut Call<'_, '_>) -> Outcome<Arc<Catalog>> {
+    // Looking it up also holds the reply until the last change to it is committed.
+    let key = key(call);
+    call.keyspace.entry(key)?;
+    let (revision, slot) = (call.server.provisioned.revision(), &call.server.scripts.catalog);
+    lock(slot).take_if(|catalog| catalog.revision != revision);
+    if let Some(catalog) = lock(slot).clone() {
+        return Ok(catalog);
+    }
+    let mut catalog = Catalog { revision, ..Catalog::default() };
+    for pinned in &call.server.provisioned.settings().ok_or(NO_KEY)?.libraries {
+        let origin = Origin::Policy(pinned.rights.clone());
+        let shelf = Shelf::reopen(call, pinned.name.as_bytes(), pinned.source.as_bytes(), origin)?;
+        catalog.pinned.push(Arc::new(shelf));
+    }
+    let stored = call.keyspace.collection(key, &[Kind::Hash])?;
+    let (mut ranks, mut batch) = (0..stored.len(), Batch::new(call.budget()));
+    while stored.next_batch(call.keyspace, &mut ranks, &mut batch)? {
+        for (name, text) in batch.pairs() {
+            let shelf = Shelf::reopen(call, name, text, Origin::Client)?;
+            catalog.loaded.insert(shelf.library.name.clone(), Arc::new(shelf));
+        }
+    }
+    catalog.index();
+    Ok(lock(slot).insert(Arc::new(catalog)).clone())
+}
+
+/// Removes the loaded libraries without reading them, so it works when they do not fit.
+pub(super) fn clear(call: &mut Call<'_, '_>) -> Outcome {
+    let key = key(call);
+    call.keyspace.entry(key)?.remove()?;
+    *lock(&call.server.scripts.catalog) = None;
+    Ok(())
+}
+
+pub(super) fn pinned(name: &[u8]) -> Failure {
+    quoting("ERR Library '", name, "' is pinned by the owner's policy")
+}
+
+fn key(call: &mut Call<'_, '_>) -> Key<'static> {
+    Key { db: SYSTEM, bytes: LIBRARIES, hash: call.hasher.hash(LIBRARIES) }
+}

@@ -1,0 +1,137 @@
+//! Lua: `EVAL`, `FCALL`, and what keeps their code.
+//!
+//! A script may use any key, so it holds every shard. The journal has its effects, as it has those
+//! of a transaction, and no commit ends in the middle of them.
+
+mod bridge;
+mod cache;
+mod catalog;
+mod functions;
+mod payload;
+mod run;
+
+use std::sync::Mutex;
+
+use sealkv_budget::{Buffer, Charge, OverBudget};
+use sealkv_engine::lock;
+use sealkv_script::{Digest, Source};
+
+use super::introspection::help;
+use super::prelude::*;
+use cache::Cache;
+use catalog::Catalog;
+pub(crate) use run::Lua;
+
+const RUNNING: Flags = NO_SCRIPT | ALL_SHARDS | RUNS_SCRIPT;
+const MANAGING: Flags = NO_SCRIPT | ALL_SHARDS;
+const ANY: &[Keys] = &[Keys::Counted(2, Both)];
+const READING: &[Keys] = &[Keys::Counted(2, Read)];
+
+#[rustfmt::skip]
+pub(super) const COMMANDS: &[Command] = &Command::all_in(Category::Scripting, [
+    Command::new("eval", -3, RUNNING, ANY, |call| run::eval(call, false), "script numkeys [key...] [argument...]"),
+    Command::new("eval_ro", -3, RUNNING | READ, READING, |call| run::eval(call, true), "script numkeys [key...] [argument...]"),
+    Command::new("evalsha", -3, RUNNING, ANY, |call| run::evalsha(call, false), "sha1 numkeys [key...] [argument...]"),
+    Command::new("evalsha_ro", -3, RUNNING | READ, READING, |call| run::evalsha(call, true), "sha1 numkeys [key...] [argument...]"),
+    Command::new("fcall", -3, RUNNING, ANY, |call| run::fcall(call, false), "function numkeys [key...] [argument...]"),
+    Command::new("fcall_ro", -3, RUNNING | READ, READING, |call| run::fcall(call, true), "function numkeys [key...] [argument...]"),
+]);
+
+/// Unlike their subcommands, these are in no category of their own.
+pub(super) const SCRIPT_PARENT: &[Command] = &[Command::new("script", -2, 0, &[], help, "")];
+pub(super) const FUNCTION_PARENT: &[Command] = &[Command::new("function", -2, 0, &[], help, "")];
+
+#[rustfmt::skip]
+pub(super) const SCRIPT: &[Command] = &Command::all_in(Category::Scripting, [
+    Command::new("script|load", 3, MANAGING, &[], load, "script"),
+    Command::new("script|exists", -3, NO_SCRIPT, &[], exists, "sha1..."),
+    Command::new("script|flush", -2, MANAGING, &[], flush, "[ASYNC|SYNC]"),
+    Command::new("script|kill", 2, MANAGING, &[], kill, ""),
+    Command::new("script|help", 2, 0, &[], help, ""),
+]);
+
+#[rustfmt::skip]
+pub(super) const FUNCTION: &[Command] = &Command::all_in(Category::Scripting, [
+    Command::new("function|load", -3, MANAGING | WRITE | GROWS, &[], functions::load, "[REPLACE] code"),
+    Command::new("function|delete", 3, MANAGING | WRITE, &[], functions::delete, "library"),
+    Command::new("function|flush", -2, MANAGING | WRITE, &[], functions::flush, "[ASYNC|SYNC]"),
+    Command::new("function|list", -2, MANAGING, &[], functions::list, "[LIBRARYNAME pattern] [WITHCODE]"),
+    Command::new("function|stats", 2, MANAGING, &[], functions::stats, ""),
+    Command::new("function|dump", 2, MANAGING, &[], functions::dump, ""),
+    Command::new("function|restore", -3, MANAGING | WRITE | GROWS, &[], functions::restore, "payload [FLUSH|APPEND|REPLACE]"),
+    Command::new("function|kill", 2, MANAGING, &[], kill, ""),
+    Command::new("function|help", 2, 0, &[], help, ""),
+]);
+
+/// The source text that all workers share. Each compiles it for itself.
+#[derive(Default)]
+pub(crate) struct Scripts {
+    cache: Mutex<Cache>,
+    /// Read from the store and the policy when it is first needed. It takes every shard to change.
+    catalog: Mutex<Option<std::sync::Arc<Catalog>>>,
+}
+
+/// A script or a library.
+struct Code {
+    digest: Digest,
+    text: Buffer,
+    /// For what lists it.
+    charge: Charge,
+}
+
+impl Code {
+    /// A share of a node in each of two trees, and the allocations around the text.
+    const COST: usize = 384;
+
+    fn new(call: &Call<'_, '_>, Source { digest, text }: Source<'_>) -> Result<Self, OverBudget> {
+        let mut copy = Buffer::new(call.budget());
+        copy.extend(text)?;
+        Ok(Self { digest, text: copy, charge: call.budget().charge(Self::COST)? })
+    }
+
+    fn source(&self) -> Source<'_> {
+        Source { digest: self.digest, text: &self.text }
+    }
+
+    fn size(&self) -> usize {
+        self.text.len() + self.charge.bytes()
+    }
+}
+
+impl Scripts {
+    /// How many scripts are cached, and their size.
+    pub fn cached(&self) -> (usize, usize) {
+        lock(&self.cache).totals()
+    }
+}
+
+fn load(call: &mut Call<'_, '_>) -> Outcome {
+    let source = Source::new(call.args.at(2));
+    run::check(call, source)?;
+    cache::remember(call, source, true)?;
+    call.out.bulk(source.digest.as_str().as_bytes());
+    Ok(())
+}
+
+fn exists(call: &mut Call<'_, '_>) -> Outcome {
+    let cache = lock(&call.server.scripts.cache);
+    call.out.array(call.args.len() - 2);
+    for digest in call.args.from(2).map(Digest::parse) {
+        call.out.integer(digest.is_some_and(|digest| cache.has(digest)).into());
+    }
+    Ok(())
+}
+
+fn flush(call: &mut Call<'_, '_>) -> Outcome {
+    if !super::keys::has_flush_mode(call.args, 2) {
+        return Err(Failure::Fixed("ERR SCRIPT FLUSH only support SYNC|ASYNC option"));
+    }
+    *lock(&call.server.scripts.cache) = Cache::default();
+    call.out.ok();
+    Ok(())
+}
+
+/// It holds every shard, so any script has ended by now: its budget sees to that.
+fn kill(_: &mut Call<'_, '_>) -> Outcome {
+    Err(Failure::Fixed("NOTBUSY No scripts in execution right now."))
+}
