@@ -32,8 +32,41 @@ pub fn agree(command: &Command, ours: &Value, theirs: &Value) -> bool {
         ("HGETALL", Value::Array(_), Value::Array(_)) => {
             shape(ours) == shape(theirs) && groups(ours, 2) == groups(theirs, 2)
         }
-        (name, ..) if name.starts_with('Z') => with_plain_scores(ours) == with_plain_scores(theirs),
+        ("XINFO" | "XPENDING", ..) => agree_on_stream(b"", ours, theirs),
+        (name, ..) if name.trim_start_matches('B').starts_with('Z') => {
+            with_plain_scores(ours) == with_plain_scores(theirs)
+        }
         _ => false,
+    }
+}
+
+/// Whether they are equal but for clocks, and for the size of a tree. `field` names the value.
+fn agree_on_stream(field: &[u8], ours: &Value, theirs: &Value) -> bool {
+    match (field, ours, theirs) {
+        (b"radix-tree-keys" | b"radix-tree-nodes", Value::Integer(1..), Value::Integer(_)) => true,
+        (
+            b"idle" | b"inactive" | b"seen-time" | b"active-time",
+            &Value::Integer(ours @ 0..),
+            &Value::Integer(theirs @ 0..),
+        ) => (ours - theirs).abs() <= SLACK_MILLIS,
+        (_, Value::Map(ours), Value::Map(theirs)) if ours.len() == theirs.len() => {
+            let mut pairs = ours.iter().zip(theirs);
+            pairs.all(|(ours, theirs)| {
+                ours.0 == theirs.0 && agree_on_stream(ours.0.bytes(), &ours.1, &theirs.1)
+            })
+        }
+        (_, Value::Array(ours), Value::Array(theirs)) if ours.len() == theirs.len() => {
+            (0..ours.len()).all(|at| {
+                let field = match (&ours[..at], &ours[at..]) {
+                    // A pending entry ends with a time and a count.
+                    (_, [Value::Integer(_), Value::Integer(_)]) => b"idle",
+                    ([.., Value::Bulk(field)], _) => &field[..],
+                    _ => b"",
+                };
+                agree_on_stream(field, &ours[at], &theirs[at])
+            })
+        }
+        _ => ours == theirs,
     }
 }
 
@@ -41,7 +74,7 @@ pub fn agree(command: &Command, ours: &Value, theirs: &Value) -> bool {
 fn with_plain_scores(reply: &Value) -> Value {
     let plain = |text: &str| {
         let number = text.parse::<f64>().ok();
-        let is_loose = text == "-0" || text.len() > 16 && text.contains('.');
+        let is_loose = text == "-0" || text.len() > if text.contains('.') { 16 } else { 19 };
         number.filter(|_| is_loose).map_or(text.into(), |number| (number + 0.0).to_string())
     };
     match reply {
@@ -107,6 +140,11 @@ fn wrong_replies_do_not_pass() {
         Value::bulks(["a", "1", "b", "2"]),
         Value::bulks(["a", "2", "b", "1"])
     ));
+
+    let pending = |idle, count| Value::Array(vec![Value::Integer(idle), Value::Integer(count)]);
+    assert!(agree("XPENDING k g - + 1", pending(0, 1), pending(9, 1)));
+    assert!(!agree("XPENDING k g - + 1", pending(0, 1), pending(0, 2)));
+    assert!(!agree("XPENDING k g - + 1", pending(0, 1), pending(9_000_000, 1)));
 
     let (all, theirs) = (Value::bulks(["a", "b", "c"]), Value::bulks(["a", "b"]));
     assert!(is_draw(&Value::bulks(["c", "a"]), &theirs, &all, 1, true));

@@ -14,6 +14,7 @@ mod compare;
 mod connection;
 mod expiry;
 mod generator;
+mod hyperloglog;
 mod operating;
 mod ordered;
 mod pair;

@@ -18,7 +18,7 @@ const PROBED: &str =
     "SCAN HSCAN SSCAN ZSCAN DBSIZE RANDOMKEY HRANDFIELD SRANDMEMBER ZRANDMEMBER SPOP";
 
 /// `SORT` in Redis 7.2 fails if some earlier command left `ERANGE` in `errno`. A scan clears that.
-const CLEAR_ERRNO: &str = "SSCAN missing 0";
+pub const CLEAR_ERRNO: &str = "SSCAN missing 0";
 
 pub struct Pair {
     pub server: Server,
@@ -48,8 +48,9 @@ impl Pair {
             None => Valkey::start()?,
         };
         let mut client = peer.client();
-        // sealkv's limit on a value, and its order for `SORT ALPHA`.
-        let configured = client.run("CONFIG SET proto-max-bulk-len 32mb locale-collate C");
+        // sealkv's limit on a value, its order for `SORT ALPHA`, and its step for trimming with `~`.
+        let configured = client
+            .run("CONFIG SET proto-max-bulk-len 32mb locale-collate C stream-node-max-entries 1");
         assert_eq!(configured, Value::ok());
         let is_valkey = client.run("INFO server").text().contains("valkey_version");
         let server = Server::builder().workers(workers).start();
@@ -100,8 +101,16 @@ impl Link<'_> {
         let is_excused = is_valkey && valkey::differs(command, queues);
         !(is_excused
             || queues && needs_help
+            || !queues && self.may_block(command)
             || self.is_undefined(command)
             || is_valkey && valkey::cannot_sort(&mut self.theirs, command))
+    }
+
+    /// Whether `command` is a blocking pop whose first key is missing.
+    fn may_block(&mut self, command: &Command) -> bool {
+        let key = command.0.get(if command.is("BLMPOP BZMPOP") { 3 } else { 1 });
+        command.is("BLPOP BRPOP BLMPOP BLMOVE BRPOPLPUSH BZPOPMIN BZPOPMAX BZMPOP")
+            && key.is_some_and(|key| self.theirs.call(&[b"EXISTS", &key[..]]).integer() == 0)
     }
 
     /// Whether Redis leaves the result of `command`, or of later ones, to its encodings.
@@ -118,6 +127,11 @@ impl Link<'_> {
         }
         if command.is("BITFIELD") && command.has("SAT") && sets_far_below_zero(command) {
             return true;
+        }
+        // Unless it is told, the peer trims at most a hundred of its nodes.
+        if command.is("XADD XTRIM") && command.has("~") && !command.has("LIMIT") {
+            return self.is_in_transaction()
+                || matches!(self.theirs.call(&[b"XLEN", &words[1][..]]), Value::Integer(100..));
         }
         let keeps_order = words
             .windows(2)
@@ -184,6 +198,7 @@ impl Link<'_> {
                 "list" => &[b"LRANGE", key, b"0", b"-1"],
                 "set" => &[b"SMEMBERS", key],
                 "zset" => &[b"ZRANGE", key, b"0", b"-1", b"WITHSCORES"],
+                "stream" => &[b"XINFO", b"STREAM", key, b"FULL", b"COUNT", b"0"],
                 other => panic!("a key of type {other}"),
             };
             self.check(&Command::of(read));

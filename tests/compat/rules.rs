@@ -10,7 +10,8 @@ pub struct Theme {
     pub rules: &'static [Rule],
 }
 
-pub const THEMES: &[Theme] = &[STRINGS, BITS, HASHES, LISTS, SETS, SORTED_SETS, SORTING];
+pub const THEMES: &[Theme] =
+    &[STRINGS, BITS, HASHES, LISTS, SETS, SORTED_SETS, SORTING, STREAMS, SKETCHES];
 
 /// These go with every theme.
 #[rustfmt::skip]
@@ -26,6 +27,8 @@ pub const COMMON: &[Rule] = &[
     (1, "KEYS pattern"),
     (2, "SCAN 0 {[MATCH pattern] [COUNT count] [TYPE (STRING|HASH|LIST|SET|ZSET|STREAM)]}"),
     (1, "DBSIZE"),
+    // The ordered database is not among them, since it cannot be swapped with any other.
+    (1, "(SWAPDB (0|1|2) (1|2|2|16)|(PUBLISH|SPUBLISH) text value)"),
     (2, "EXPIRE key (seconds|seconds|seconds|negative) [NX|XX|GT|LT|XX GT|LT XX]"),
     (2, "PEXPIRE key (millis|millis|millis|negative) [NX|XX|GT|LT|XX GT|LT XX]"),
     (2, "EXPIREAT key (unix-seconds|unix-seconds|unix-seconds|past) [NX|XX|GT|LT]"),
@@ -114,6 +117,8 @@ const LISTS: Theme = Theme { families: &["list"], rules: &[
     (8, "LPOS list element {[RANK small|RANK integer] [COUNT count] [MAXLEN count]}"),
     (6, "LMOVE list list (LEFT|RIGHT) (LEFT|RIGHT)"),
     (2, "RPOPLPUSH list list"),
+    (4, "((BLPOP|BRPOP) list... wait|BLMPOP wait #list (LEFT|RIGHT) [COUNT count])"),
+    (3, "(BLMOVE list list (LEFT|RIGHT) (LEFT|RIGHT)|BRPOPLPUSH list list) wait"),
 ]};
 
 #[rustfmt::skip]
@@ -150,6 +155,7 @@ const SORTED_SETS: Theme = Theme { families: &["zset"], rules: &[
     (3, "(ZREMRANGEBYRANK zset index index|ZREMRANGEBYSCORE zset min max)"),
     (4, "(ZPOPMIN|ZPOPMAX) zset [count]"),
     (2, "ZMPOP #zset (MIN|MAX) [COUNT count]"),
+    (3, "((BZPOPMIN|BZPOPMAX) zset... wait|BZMPOP wait #zset (MIN|MAX) [COUNT count])"),
     (3, "ZRANDMEMBER zset [signed|signed WITHSCORES|signed|signed WITHSCORES]"),
     (2, "ZSCAN zset 0 {[MATCH pattern] [COUNT count]}"),
     (2, "SADD set (element...|element...!)"),
@@ -179,4 +185,36 @@ const SORTING: Theme = Theme { families: &["numbers"], rules: &[
     (8, "(SORT|SORT_RO) (list|numbers|set|zset) {ALPHA [DESC] [LIMIT count count]}"),
     // Redis puts elements of equal weight in any order, so only the weights are fetched.
     (4, "SORT (numbers|set) GET 'weight:*' ALPHA [DESC] BY 'weight:*'"),
+]};
+
+/// No id comes from the clock, and no read blocks. `crate::streams` has those.
+#[rustfmt::skip]
+const STREAMS: Theme = Theme { families: &["stream"], rules: &[
+    (40, "XADD stream new-id (element (element|element|element|text|value))..."),
+    (8, "XADD stream {[NOMKSTREAM] [MAXLEN [=] number|MINID [=] id|(MAXLEN ~ number|MINID ~ id) [LIMIT count]]} new-id text text"),
+    (3, "XTRIM stream (MAXLEN [=|~] (number|count)|MINID [=|~] id|(MAXLEN ~ number|MINID ~ id) LIMIT count)"),
+    (6, "XDEL stream id..."),
+    (2, "XSETID stream (id|new-id) {[ENTRIESADDED number] [MAXDELETEDID id]}"),
+    (2, "XLEN stream"),
+    (6, "(XRANGE stream start end|XREVRANGE stream end start) [COUNT count]"),
+    (5, "XREAD [COUNT count] STREAMS (stream (id|id|0|$)|stream stream (id|0|$) (id|0|$))"),
+    (14, "XGROUP CREATE stream group (id|0|0|$) {[MKSTREAM] [ENTRIESREAD small]}"),
+    (3, "XGROUP SETID stream group (id|0|$|-) [ENTRIESREAD (small|number)]"),
+    (4, "XGROUP (DESTROY stream group|(CREATECONSUMER|DELCONSUMER|DELCONSUMER) stream group consumer)"),
+    (16, "XREADGROUP GROUP group consumer {[COUNT count] [COUNT count] [NOACK|COUNT 2|COUNT 1]} STREAMS stream (>|>|>|0|id)"),
+    (4, "XREADGROUP {[COUNT count] (GROUP group consumer)} STREAMS stream stream (>|>|0|id) (>|>|0|id)"),
+    (6, "XACK stream group id..."),
+    (8, "XPENDING stream group [[IDLE idle] start end (count|100) [consumer]]"),
+    (10, "XCLAIM stream group consumer idle id... {[IDLE (0|9000000)|TIME (past|unix-millis)] [RETRYCOUNT small] [FORCE] [JUSTID] [LASTID id]}"),
+    (5, "XAUTOCLAIM stream group consumer idle start {[COUNT count] [JUSTID]}"),
+    (10, "XINFO (STREAM stream [FULL [COUNT count]]|GROUPS stream|GROUPS stream|CONSUMERS stream group)"),
+]};
+
+#[rustfmt::skip]
+const SKETCHES: Theme = Theme { families: &["sketch"], rules: &[
+    (30, "PFADD sketch [element...|text...|value]"),
+    (30, "PFADD sketch visitor...!"),
+    (30, "PFCOUNT (sketch|sketch...)"),
+    (10, "PFMERGE sketch [sketch...|sketch...|sketch...]"),
+    (20, "GET sketch"),
 ]};

@@ -3,7 +3,8 @@
 use sealkv_testkit::{Client, Value};
 
 use crate::command::Command;
-use crate::pair::Pair;
+use crate::compare::agree;
+use crate::pair::{CLEAR_ERRNO, Pair};
 
 struct Difference {
     /// Commands that show it, on an empty database.
@@ -18,6 +19,8 @@ enum Excuse {
     Unsent(fn(&Command, bool) -> bool),
     /// Valkey has the same effect, with another reply. It is given sealkv's reply, then Valkey's.
     Reply(fn(&Command, &str, &str) -> bool),
+    /// In the replies of this command, the field of this name may differ.
+    Field(&'static str, &'static str),
 }
 
 #[rustfmt::skip]
@@ -72,6 +75,17 @@ const DIFFERENCES: &[Difference] = &[
             command.name().starts_with('Z') && command.name().contains("RANGE") && command.0.windows(2).any(is_negative)
         }),
     },
+    // Valkey counts entries that were trimmed before a group reached them. `crate::streams` checks lags.
+    Difference {
+        example: "XADD k 1 f v; XGROUP CREATE k g 0 ENTRIESREAD 0; XTRIM k MAXLEN 0; XINFO GROUPS k",
+        reply: "*[*[$\"name\", $\"g\", $\"consumers\", :0, $\"pending\", :0, $\"last-delivered-id\", $\"0-0\", $\"entries-read\", :0, $\"lag\", :0]]",
+        excuse: Excuse::Field("XINFO", "lag"),
+    },
+    // Valkey reads a stream's last entry.
+    Difference {
+        example: "XREAD STREAMS k +", reply: "-ERR Invalid stream ID specified as stream command argument",
+        excuse: Excuse::Unsent(|command, _| command.is("XREAD XREADGROUP") && command.has("+")),
+    },
     // Valkey names the command.
     Difference {
         example: "MULTI; SAVE", reply: "-ERR Command not allowed inside a transaction",
@@ -99,7 +113,7 @@ const DIFFERENCES: &[Difference] = &[
 pub fn differs(command: &Command, in_transaction: bool) -> bool {
     DIFFERENCES.iter().any(|difference| match difference.excuse {
         Excuse::Unsent(applies) => applies(command, in_transaction),
-        Excuse::Reply(_) => false,
+        Excuse::Reply(_) | Excuse::Field(..) => false,
     })
 }
 
@@ -116,11 +130,30 @@ pub fn cannot_sort(valkey: &mut Client, command: &Command) -> bool {
 
 /// Whether these different replies are a known difference.
 pub fn excuses(command: &Command, ours: &Value, theirs: &Value) -> bool {
-    let [ours, theirs] = [ours, theirs].map(|reply| format!("{reply:?}"));
+    let [our_text, their_text] = [ours, theirs].map(|reply| format!("{reply:?}"));
     DIFFERENCES.iter().any(|difference| match difference.excuse {
-        Excuse::Reply(applies) => applies(command, &ours, &theirs),
+        Excuse::Reply(applies) => applies(command, &our_text, &their_text),
+        Excuse::Field(name, field) => {
+            let [ours, theirs] = [ours, theirs].map(|reply| without(reply, &Value::bulk(field)));
+            command.is(name) && agree(command, &ours, &theirs)
+        }
         Excuse::Unsent(_) => false,
     })
+}
+
+/// A reply with no such field, at any depth.
+fn without(reply: &Value, field: &Value) -> Value {
+    match reply {
+        Value::Array(items) => {
+            let kept = items.chunks(2).filter(|pair| pair[0] != *field).flatten();
+            Value::Array(kept.map(|item| without(item, field)).collect())
+        }
+        Value::Map(pairs) => {
+            let kept = pairs.iter().filter(|(name, _)| name != field);
+            Value::Map(kept.map(|(name, value)| (name.clone(), without(value, field))).collect())
+        }
+        other => other.clone(),
+    }
 }
 
 #[test]
@@ -144,7 +177,7 @@ fn sort_reads_numbers_as_redis_does() {
         let reply = link.run(&format!("DEL k; RPUSH k 2 {text}; SORT k STORE out"));
         assert_eq!(reply.error_word(), Some("ERR"), "{text}");
     }
-    link.run("DEL k; RPUSH k 2 ''");
+    link.run(&format!("DEL k; RPUSH k 2 ''; {CLEAR_ERRNO}"));
     assert_eq!(link.ours.run("SORT k"), Value::Array(vec![Value::bulk(""), Value::bulk("2")]));
     assert_eq!(cannot_sort(&mut link.theirs, &Command::parse("SORT k")), pair.is_valkey);
 }

@@ -26,6 +26,8 @@ const FAMILIES: &[(&str, u8)] = &[
     ("numbers", 2),
     ("set", 4),
     ("zset", 4),
+    ("stream", 2),
+    ("sketch", 4),
 ];
 
 #[rustfmt::skip]
@@ -40,6 +42,13 @@ const FLOATS: &[&str] = &[
     "1e-5", "1e-7", "3.0e-17", "123456789.123456789", "9007199254740993", "4611686018427387904",
     "1e308", "-1e308", "5e-324", "1e400", "1e-400", "1e5000", "0e99999", "inf", "-inf", "+inf",
     "Infinity", "0x10", "-0x1.8p1", "0x", "1e", ".", "1_0",
+];
+
+#[rustfmt::skip]
+const IDS: &[&str] = &[
+    "0-0", "0-1", "0-*", "-", "+", "(", "1-", "-1-1", "1--0", "1--1", "1-1-1", "1- 1", "1-+1", "+1-01", "1-*x",
+    "2\0x", "18446744073709551615", "18446744073709551615-18446744073709551615", "18446744073709551616",
+    "1-18446744073709551615", "1-18446744073709551616",
 ];
 
 #[rustfmt::skip]
@@ -60,6 +69,8 @@ pub struct Words {
     /// The database that most commands run in, and another.
     databases: [u8; 2],
     timeouts: i64,
+    /// The time in the newest id for a stream's entry.
+    last_id: i64,
 }
 
 impl Words {
@@ -73,6 +84,7 @@ impl Words {
             last_family,
             databases,
             timeouts: 0,
+            last_id: 1,
         }
     }
 
@@ -127,6 +139,36 @@ impl Words {
                 return [self.pick(&["i", "u"]), bits].concat();
             }
             "slot" => return format!("#{}", self.rng.u8(..20)).into(),
+            "id" | "new-id" if self.one_in(100) => return self.pick(IDS),
+            "new-id" => {
+                self.last_id += self.rng.i64(0..2);
+                let sequence = self.pick(&["-*", "-*", "-*", "-*", "-*", "-1", ""]);
+                return [self.last_id.to_string().into(), sequence].concat();
+            }
+            "id" => {
+                let span = if self.one_in(4) { elements } else { 8 };
+                let millis = (self.last_id + 1 - self.rng.i64(0..span)).max(0);
+                return [millis.to_string().into(), self.pick(&["", "-0", "-0", "-1"])].concat();
+            }
+            "start" | "end" if self.one_in(2) => {
+                return if kind == "start" { "-" } else { "+" }.into();
+            }
+            "start" | "end" => return [self.pick(&["", "", "("]), self.draw("id")].concat(),
+            "group" | "consumer" if self.one_in(30) => {
+                return self.pick(&[
+                    "",
+                    "streams",
+                    "a\0b\r\n",
+                    &"n".repeat(70),
+                    &"n".repeat(20_000),
+                ]);
+            }
+            "group" => return self.pick(&["g", "g", "g", "g2"]),
+            "consumer" => return self.pick(&["c", "c1", "b"]),
+            // An entry has been idle for far less than the greatest of these, or far more.
+            "idle" => return self.pick(&["0", "0", "0", "-5", "5000000"]),
+            "wait" => return self.pick(&["0", "0", "1", "0.01", "2.5e1", "-0.5", "1e300"]),
+            "visitor" => self.rng.i64(0..20_000),
             "integer" | "index" | "position" | "count" if self.one_in(12) => {
                 return self.pick(INTEGERS);
             }

@@ -158,10 +158,15 @@ impl Forest {
         Ok(self.pool.read(cache, tree.0)?.entries().into())
     }
 
-    /// The untrusted bytes that a tree's nodes take, without the records of long keys and values.
-    pub fn node_bytes(&mut self, cache: &mut SecureCache, tree: Tree) -> Result<u64, Error> {
+    /// The number of a tree's nodes.
+    pub fn nodes(&mut self, cache: &mut SecureCache, tree: Tree) -> Result<u64, Error> {
         cache.check()?;
-        Ok(u64::from(self.pool.read(cache, tree.0)?.tree_nodes()) * self.shape.node_len as u64)
+        Ok(self.pool.read(cache, tree.0)?.tree_nodes().into())
+    }
+
+    /// The untrusted bytes that they take, without the records of long keys and values.
+    pub fn node_bytes(&mut self, cache: &mut SecureCache, tree: Tree) -> Result<u64, Error> {
+        Ok(self.nodes(cache, tree)? * self.shape.node_len as u64)
     }
 
     /// The current figures.

@@ -34,7 +34,7 @@ mod walk;
 mod watch;
 
 pub use batch::Batch;
-pub use collection::{Collection, Score};
+pub use collection::{Collection, Score, stream};
 pub use entry::Entry;
 pub use events::{Event, Listener};
 pub use eviction::{EvictionOrder, MemoryLimit, Victims};

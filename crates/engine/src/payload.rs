@@ -27,11 +27,12 @@ pub enum Kind {
     Set,
     SortedSet,
     Hash,
+    Stream,
 }
 
 impl Kind {
-    pub(crate) const ALL: [Self; 5] =
-        [Self::String, Self::List, Self::Set, Self::SortedSet, Self::Hash];
+    pub(crate) const ALL: [Self; 6] =
+        [Self::String, Self::List, Self::Set, Self::SortedSet, Self::Hash, Self::Stream];
 
     /// The kind that has this name.
     pub fn named(name: &[u8]) -> Option<Self> {
@@ -46,6 +47,7 @@ impl Kind {
             Self::Set => "set",
             Self::SortedSet => "zset",
             Self::Hash => "hash",
+            Self::Stream => "stream",
         }
     }
 }

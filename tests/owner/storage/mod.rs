@@ -6,6 +6,7 @@ mod faults;
 mod formats;
 mod refusals;
 mod standby;
+mod streams;
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;

@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use sealkv_engine::{DATABASES, Direction, Key, Keyspace, Kind, Score, Store};
+use sealkv_engine::{DATABASES, Direction, Key, Keyspace, Kind, LIBRARIES, SYSTEM, Score, Store};
 
 /// A collection is written in commands of this many rows, or fewer if they are long.
 const ROWS: usize = 512;
@@ -10,10 +10,18 @@ const ROWS_LEN: usize = 1 << 20;
 
 pub type Outcome<T = ()> = Result<T, Box<dyn std::error::Error>>;
 
-/// Writes commands that replace each key, and returns how many keys there are.
+/// Writes commands that replace each function library and each key, and returns how many keys there are.
 pub fn write_all(store: &Store, out: &mut impl Write) -> Outcome<u64> {
     let (mut keyspace, mut hasher, mut count) = (store.keyspace(), store.hasher(), 0);
     keyspace.hold(store.all_shards());
+    let key = Key { db: SYSTEM, bytes: LIBRARIES, hash: hasher.hash(LIBRARIES) };
+    let libraries = keyspace.collection(key, &[Kind::Hash])?;
+    libraries.visit(
+        &mut keyspace,
+        0..libraries.len(),
+        Direction::Forward,
+        |_, source| -> Outcome { Ok(write(out, &[b"FUNCTION", b"LOAD", b"REPLACE", source])?) },
+    )?;
     for db in 0..DATABASES {
         let mut cursor = (keyspace.count(db) > 0).then_some(0);
         if cursor.is_some() {
@@ -54,6 +62,7 @@ fn write_key(
         Kind::Set => write_rows(keyspace, key, (kind, "SADD"), out)?,
         Kind::SortedSet => write_rows(keyspace, key, (kind, "ZADD"), out)?,
         Kind::Hash => write_rows(keyspace, key, (kind, "HSET"), out)?,
+        Kind::Stream => super::streams::write_stream(keyspace, key, out)?,
     }
     if let Some(deadline) = deadline {
         write(out, &[b"PEXPIREAT", key.bytes, deadline.to_string().as_bytes()])?;
@@ -88,9 +97,13 @@ fn write_rows(
     })
 }
 
-fn write(out: &mut impl Write, command: &[&[u8]]) -> io::Result<()> {
+pub fn write(out: &mut impl Write, command: &[&[u8]]) -> io::Result<()> {
     write!(out, "*{}\r\n", command.len())?;
-    for argument in command {
+    write_strings(out, command)
+}
+
+pub fn write_strings(out: &mut impl Write, arguments: &[&[u8]]) -> io::Result<()> {
+    for argument in arguments {
         write!(out, "${}\r\n", argument.len())?;
         out.write_all(argument)?;
         out.write_all(b"\r\n")?;

@@ -4,6 +4,7 @@ pub mod backup;
 mod commands;
 pub mod export;
 pub mod restore;
+mod streams;
 pub mod verify;
 
 use std::path::{Path, PathBuf};

@@ -1,4 +1,4 @@
-//! Rows by their member: all of hashes and sets, and look-ups in sorted sets.
+//! Rows by their member: all of hashes, sets and streams, and look-ups in sorted sets.
 
 use std::ops::{Bound, ControlFlow};
 
@@ -10,7 +10,15 @@ use crate::shard::Shard;
 use crate::table::Storage;
 use crate::{Batch, Error, Keyspace, Kind, Result};
 
-pub(crate) const HASH_LEN: usize = 4;
+pub(super) const HASH_LEN: usize = 4;
+
+impl Kind {
+    /// How much of a member's hash goes before it in the main tree. A stream's rows keep their order.
+    #[inline]
+    pub(crate) fn hash_len(self) -> usize {
+        if self == Self::Stream { 0 } else { HASH_LEN }
+    }
+}
 
 impl Collection<'_> {
     /// Passes the value of `member`, if it is present, to `read`.
@@ -24,7 +32,7 @@ impl Collection<'_> {
         Ok(match &self.rows {
             Rows::Packed(packed) => packed.find(member).map(|row| read(row.value)),
             Rows::Trees(trees) => {
-                keyspace.shard(self.key).member(trees.main, member)?.value()?.map(read)
+                keyspace.shard(self.key).member(self.kind, trees.main, member)?.value()?.map(read)
             }
         })
     }
@@ -36,13 +44,13 @@ impl Collection<'_> {
             Rows::Packed(packed) => packed.find(member).map(|row| row.value.len()),
             Rows::Trees(trees) => keyspace
                 .shard(self.key)
-                .member(trees.main, member)?
+                .member(self.kind, trees.main, member)?
                 .item()
                 .map(|item| item.value_len()),
         })
     }
 
-    /// Adds a row to a hash or a set, or replaces its value. Returns true if it is new.
+    /// Adds a row to a hash, a set or a stream, or replaces its value. Returns true if it is new.
     #[inline]
     pub fn put(
         &mut self,
@@ -66,7 +74,7 @@ impl Collection<'_> {
                 span.is_empty()
             }
             Rows::Trees(trees) => {
-                let entry = keyspace.shard(self.key).member(trees.main, member)?;
+                let entry = keyspace.shard(self.key).member(self.kind, trees.main, member)?;
                 let is_new = !entry.is_present();
                 if is_set && !is_new {
                     return Ok(false);
@@ -89,7 +97,7 @@ impl Collection<'_> {
             }
             Rows::Trees(trees) => {
                 let shard = keyspace.shard(self.key);
-                let mut entry = shard.member(trees.main, member)?;
+                let mut entry = shard.member(self.kind, trees.main, member)?;
                 let score =
                     if trees.by_score.is_some() { entry.value()?.map(Score::of) } else { None };
                 if !entry.remove()? {
@@ -147,11 +155,20 @@ impl Collection<'_> {
 }
 
 impl Shard {
-    /// The place of `member` in a tree that is ordered by hash.
+    /// The place of `member` in the main tree of a collection of this kind.
     #[inline]
-    pub(super) fn member(&mut self, tree: Tree, member: &[u8]) -> Result<Entry<'_>> {
-        let hash = self.hashes.members.hash(member) as u32;
-        let key = join(&mut self.joined, &hash.to_be_bytes(), member)?;
+    pub(super) fn member<'a>(
+        &'a mut self,
+        kind: Kind,
+        tree: Tree,
+        member: &'a [u8],
+    ) -> Result<Entry<'a>> {
+        let key = if kind == Kind::Stream {
+            member
+        } else {
+            let hash = self.hashes.members.hash(member) as u32;
+            join(&mut self.joined, &hash.to_be_bytes(), member)?
+        };
         Ok(self.storage.forest.entry(&mut self.storage.cache, tree, key)?)
     }
 }

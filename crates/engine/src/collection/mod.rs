@@ -1,4 +1,4 @@
-//! Hashes, lists, sets and sorted sets.
+//! Hashes, lists, sets, sorted sets and streams.
 //!
 //! Each is a sequence of rows, and a row is a member and a value. A small collection is [`Packed`]
 //! into its key's record. A large one lies in trees, and the record only names them:
@@ -9,6 +9,7 @@
 //! | sorted set | the same | the score |
 //! | and in its second tree | the score, then the member | nothing |
 //! | list | nothing | the element |
+//! | [`stream`], never packed | the member | the value |
 //!
 //! The hash gives scans a cursor that needs no state, and hides the order of members from the host.
 
@@ -18,6 +19,7 @@ mod members;
 mod packed;
 mod ranks;
 mod sorted;
+pub mod stream;
 
 use sealkv_btree_index::Tree;
 use sealkv_secure_cache::Need;
@@ -29,7 +31,6 @@ use crate::payload::{Head, Layout};
 use crate::table::Storage;
 use crate::{Error, Key, Keyspace, Kind, Result, UnixMillis};
 use changes::Changes;
-pub(crate) use members::HASH_LEN;
 pub(crate) use packed::Packed;
 
 /// Redis's bounds for its own compact forms. Within them, rows keep the order that they have there.
@@ -170,7 +171,7 @@ impl<'k> Collection<'k> {
         }
         let Storage { cache, forest, .. } = &mut keyspace.shard(self.key).storage;
         let rows = lens.clone().map(|(member, value)| {
-            if is_list { (0, member) } else { (members::HASH_LEN + member, value) }
+            if is_list { (0, member) } else { (self.kind.hash_len() + member, value) }
         });
         forest.need_for_puts(cache, &mut need, Some(trees.main), rows)?;
         if trees.by_score.is_some() {
@@ -241,6 +242,7 @@ impl<'k> Collection<'k> {
             (Rows::Packed(packed), Kind::Set) if members::all_integers(packed) => "intset",
             (Rows::Packed(packed), kind) if kind == Kind::List || compact(packed) => "listpack",
             (_, Kind::List) => "quicklist",
+            (_, Kind::Stream) => "stream",
             (_, Kind::SortedSet) => "skiplist",
             _ => "hashtable",
         }
@@ -273,7 +275,8 @@ impl<'k> Collection<'k> {
                 && members::integer(member).is_some()
                 && members::all_integers(packed)
         };
-        if short && (self.len < PACKED_ROWS || !is_new(packed) || integers()) {
+        let packs = short && self.kind != Kind::Stream;
+        if packs && (self.len < PACKED_ROWS || !is_new(packed) || integers()) {
             Ok(())
         } else {
             self.unpack(keyspace)

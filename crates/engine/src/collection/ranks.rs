@@ -91,20 +91,27 @@ impl Collection<'_> {
         Ok(())
     }
 
-    /// The untrusted memory that its trees take. That of long rows is estimated from a sample.
+    /// The untrusted memory that its trees take. That of long rows is estimated from the last
+    /// few, which in a stream are entries.
     pub fn tree_bytes(&self, keyspace: &mut Keyspace<'_>) -> Result<u64> {
         let Rows::Trees(trees) = &self.rows else { return Ok(0) };
         let (Storage { cache, forest, .. }, len) =
             (&mut keyspace.shard(self.key).storage, self.len as u64);
         trees.all().try_fold(0, |total, tree| {
             let (sampled, mut outside) = (len.clamp(1, SAMPLED_ROWS), 0);
-            forest.scan(cache, tree, 0..sampled, Direction::Forward, |item| {
-                outside += [item.key_len(), item.value_len()]
-                    .iter()
-                    .filter(|&&len| len > PREFIX_LEN + PACKED_ITEM_LEN)
-                    .sum::<usize>();
-                Ok::<_, Error>(ControlFlow::Continue(()))
-            })?;
+            forest.scan(
+                cache,
+                tree,
+                len.saturating_sub(sampled)..len,
+                Direction::Forward,
+                |item| {
+                    outside += [item.key_len(), item.value_len()]
+                        .iter()
+                        .filter(|&&len| len > PREFIX_LEN + PACKED_ITEM_LEN)
+                        .sum::<usize>();
+                    Ok::<_, Error>(ControlFlow::Continue(()))
+                },
+            )?;
             Ok(total + forest.node_bytes(cache, tree)? + outside as u64 / sampled * len)
         })
     }
@@ -143,7 +150,7 @@ impl Collection<'_> {
                 let (member, value) = match self.kind {
                     Kind::List => (value, key),
                     Kind::SortedSet => (&key[Score::LEN..], &key[..Score::LEN]),
-                    _ => (&key[HASH_LEN..], value),
+                    kind => (&key[kind.hash_len()..], value),
                 };
                 visit(member, value).map_err(Foreign)
             },

@@ -77,7 +77,7 @@ impl Collection<'_> {
                 let shard = keyspace.shard(self.key);
                 shard.scored(trees.ranked(), new, member)?.put(0, [&[], &[]])?;
                 let put = shard
-                    .member(trees.main, member)
+                    .member(self.kind, trees.main, member)
                     .and_then(|entry| Ok(entry.put(0, [&new.to_bytes(), &[]])?));
                 if let Some(stale) = if put.is_ok() { old } else { Some(new) } {
                     shard.scored(trees.ranked(), stale, member)?.remove()?;

@@ -6,7 +6,7 @@ use sealkv_btree_index::{Direction, Item, PIECE_LEN, Tree};
 use sealkv_journal::Writer;
 
 use super::effect::{Effect, Op, header};
-use crate::collection::{HASH_LEN, Packed};
+use crate::collection::Packed;
 use crate::table::Storage;
 use crate::{Error, Kind, Result, Score};
 
@@ -79,7 +79,7 @@ pub(crate) fn write_removals(
 fn prefix_len(kind: Kind, ranked: bool) -> usize {
     match kind {
         Kind::SortedSet if ranked => Score::LEN,
-        _ => HASH_LEN,
+        _ => kind.hash_len(),
     }
 }
 

@@ -16,7 +16,7 @@ fn data_key() -> DataKey {
     DataKey { generation: 1, secret: [1; 32] }
 }
 
-fn journaled(memory: &Arc<TestMemory>, workers: usize) -> (Store, Arc<TestDisk>) {
+pub fn journaled(memory: &Arc<TestMemory>, workers: usize) -> (Store, Arc<TestDisk>) {
     let (store, disk) = (store_on(memory, workers, 256 << 10), Arc::<TestDisk>::default());
     let term = Term { lineage: 1, epoch: 1 };
     store.attach_journal(Writer::new(
@@ -31,7 +31,7 @@ fn journaled(memory: &Arc<TestMemory>, workers: usize) -> (Store, Arc<TestDisk>)
 }
 
 /// A new store, with other secrets and another number of shards, from the journal so far.
-fn recover(store: &Store, disk: &Arc<TestDisk>, random: &mut Rng) -> Store {
+pub fn recover(store: &Store, disk: &Arc<TestDisk>, random: &mut Rng) -> Store {
     let head = store.journal().unwrap().writer().head(0).unwrap();
     while disk.state().step() {}
     let config = sealkv_engine::Config { workers: random.usize(1..3), cache_bytes: 1 << 20 };

@@ -4,6 +4,7 @@ mod journal;
 mod limits;
 mod model;
 mod removal;
+mod streams;
 mod tampering;
 
 use std::sync::Arc;
@@ -45,4 +46,17 @@ fn set(store: &Store, db: Database, bytes: &[u8], value: &[u8], deadline: Option
 /// Does all the background work that is waiting.
 fn settle(store: &Store) {
     while store.maintain(0, 1) {}
+}
+
+/// Removes every key, and checks that their memory is freed.
+#[track_caller]
+fn assert_empties(store: &Store, seed: u64) {
+    (HASHED..=ORDERED).for_each(|db| hold(store).flush(db).unwrap());
+    settle(store);
+    // Only the heap's own maps are left, and they take whole pages.
+    let used = hold(store).stats().used_bytes;
+    assert!(
+        used.is_multiple_of(128 << 10) && used <= store.shard_count() << 18,
+        "seed {seed}: {used} bytes leaked"
+    );
 }

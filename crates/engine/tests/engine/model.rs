@@ -7,7 +7,7 @@ use fastrand::Rng;
 use sealkv_boundary::testing::TestMemory;
 use sealkv_engine::{Direction, Error, Key, Keyspace, Kind, Result, Score, Store, Transfer, Walk};
 
-use crate::{HASHED, ORDERED, hold, key, name, settle, store_on};
+use crate::{HASHED, ORDERED, assert_empties, hold, key, name, store_on};
 
 pub const KEYS: usize = 12;
 const KINDS: [Kind; 5] = [Kind::String, Kind::List, Kind::Set, Kind::SortedSet, Kind::Hash];
@@ -207,15 +207,7 @@ fn every_change_is_whole_or_not_made_and_nothing_leaks() {
             }
         }
         compare(&store, &model).unwrap();
-
-        (HASHED..=ORDERED).for_each(|db| hold(&store).flush(db).unwrap());
-        settle(&store);
-        // Only the heap's own maps are left, and they take whole pages.
-        let used = hold(&store).stats().used_bytes;
-        assert!(
-            used.is_multiple_of(128 << 10) && used <= store.shard_count() << 18,
-            "seed {seed}: {used} bytes leaked"
-        );
+        assert_empties(&store, seed);
     }
     assert!(refusals > 30, "{refusals}");
 }

@@ -11,6 +11,7 @@ mod provisioning;
 mod rollback;
 mod scripts;
 mod senseless;
+mod streams;
 mod tampering;
 mod time;
 mod users;
