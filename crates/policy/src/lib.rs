@@ -156,7 +156,7 @@ impl Policy {
             durability: Durability::Durable,
             checkpoint_after: 64 << 20,
             notifications: Notifications::default(),
-            scripts: ScriptLimits { instructions: 100_000_000, memory: 16 << 20 },
+            scripts: ScriptLimits { instructions: 50_000_000, memory: 16 << 20 },
             libraries: Vec::new(),
         }
     }

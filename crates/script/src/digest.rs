@@ -13,7 +13,11 @@ pub struct Digest([u8; 40]);
 impl Digest {
     /// The digest of `text`.
     pub fn of(text: &[u8]) -> Self {
-        let bytes = Sha1::digest(text);
+        Self::from_bytes(Sha1::digest(text).into())
+    }
+
+    /// A digest that the caller has made, perhaps with a stronger hash.
+    pub fn from_bytes(bytes: [u8; 20]) -> Self {
         let nibble = |at: usize| bytes[at / 2] >> (4 - at % 2 * 4) & 15;
         Self(std::array::from_fn(|at| b"0123456789abcdef"[usize::from(nibble(at))]))
     }

@@ -68,10 +68,10 @@ pub(crate) const GLOB_STEPS: usize = 1 << 22;
 pub(crate) const CODE_SHARE: usize = 16;
 /// What each worker keeps of compiled scripts.
 pub(crate) const COMPILED_CODE: usize = 4 * MIB;
-/// Before a script's first write, untrusted memory is set aside for about this many writes, and
-/// this many bytes beyond its arguments.
-pub(crate) const SCRIPT_WRITES: usize = 1000;
-pub(crate) const SCRIPT_BYTES: usize = 256 * KIB;
+/// Before a script's first write, each shard sets untrusted memory aside for this many writes that
+/// all start new pages, and for this many bytes beyond the script's arguments.
+pub(crate) const SCRIPT_WRITES: usize = 10;
+pub(crate) const SCRIPT_BYTES: usize = 512 * KIB;
 
 /// The most entries in the slow log, whatever `slowlog-max-len` says.
 pub(crate) const SLOW_LOG_LEN: usize = 1024;

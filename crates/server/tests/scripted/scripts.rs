@@ -213,7 +213,7 @@ fn a_host_that_refuses_memory_stops_a_script_before_its_first_write() {
     let mut host = Host::serving(1, open_policy());
     let client = host.connect();
     host.run(client, "SET round 0");
-    host.memory.limit(host.memory.chunks() + 2);
+    host.memory.limit(host.memory.chunks() + 8);
     let script = "local round = redis.call('INCR', 'round')
         for key = 1, 100 do redis.call('SET', round .. ':' .. key, ('v'):rep(20 * key)) end";
     let rounds =

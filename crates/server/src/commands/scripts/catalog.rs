@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use sealkv_engine::{Batch, Collection, Key, Kind, LIBRARIES, SYSTEM, lock};
-use sealkv_script::{Function, Library, Source};
+use sealkv_script::{Digest, Function, Library, Source};
 
 use super::Code;
 use super::run::with_interpreter;
@@ -42,7 +42,7 @@ enum Origin {
 impl Shelf {
     /// A library that a client brings.
     pub fn new(call: &mut Call<'_, '_>, text: &[u8]) -> Outcome<Self> {
-        let source = Source::new(text);
+        let source = source_of(text);
         let library =
             with_interpreter(call, |_, lua, limits| lua.describe_library(source, limits))?;
         Self::of(call, text, library, Origin::Client)
@@ -52,7 +52,7 @@ impl Shelf {
     /// functions, so that it can still be listed and deleted.
     fn reopen(call: &mut Call<'_, '_>, name: &[u8], text: &[u8], origin: Origin) -> Outcome<Self> {
         let library = with_interpreter(call, |_, lua, limits| {
-            Ok(lua.describe_library(Source::new(text), limits).unwrap_or_else(|_| Library {
+            Ok(lua.describe_library(source_of(text), limits).unwrap_or_else(|_| Library {
                 name: String::from_utf8_lossy(name).into(),
                 functions: Vec::new(),
             }))
@@ -61,7 +61,7 @@ impl Shelf {
     }
 
     fn of(call: &Call<'_, '_>, text: &[u8], library: Library, origin: Origin) -> Outcome<Self> {
-        let mut code = Code::new(call, Source::new(text))?;
+        let mut code = Code::new(call, source_of(text))?;
         // Names are also keys of the catalog, of which there are two while it changes.
         let cost = |function: &Function| {
             Code::COST + 3 * function.name.len() + function.description.as_ref().map_or(0, Vec::len)
@@ -198,4 +198,11 @@ pub(super) fn pinned(name: &[u8]) -> Failure {
 
 fn key(call: &mut Call<'_, '_>) -> Key<'static> {
     Key { db: SYSTEM, bytes: LIBRARIES, hash: call.hasher.hash(LIBRARIES) }
+}
+
+/// Compiled code is found by its digest. One author can make two texts with the same SHA-1, and so
+/// could have a twin run with a pinned library's rights. No client sees a library's digest.
+fn source_of(text: &[u8]) -> Source<'_> {
+    let hash = sealkv_attest::sha256(text);
+    Source { digest: Digest::from_bytes(std::array::from_fn(|at| hash[at])), text }
 }
