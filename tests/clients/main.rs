@@ -3,6 +3,7 @@
 
 mod import;
 mod programs;
+mod redis_rs;
 mod tools;
 
 use std::process::Command;

@@ -1,8 +1,8 @@
 //! Runs the programs in the folders beside this file. Each makes its own assertions.
 
-use std::env;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::{env, fs};
 
 use sealkv_testkit::{Process, skip};
 
@@ -11,6 +11,7 @@ use crate::Store;
 /// A test for each program, some with the Python arguments of a worker, and a list of them all.
 macro_rules! programs {
     ($($test:ident: $source:literal $(beside $worker:literal)?,)*) => {
+        const PROGRAMS: &[&str] = &[$($source),*];
         $(#[test]
         fn $test() {
             run($source, &[$($worker)?]);
@@ -19,8 +20,39 @@ macro_rules! programs {
 }
 
 programs! {
+    redis_py: "python/redis_py.py",
     django_cache: "python/django_cache.py",
     flask_session: "python/flask_sessions.py",
+    limits: "python/rate_limits.py",
+    celery: "python/celery_tasks.py" beside "-m celery --app celery_tasks worker --pool solo",
+    rq: "python/rq_jobs.py" beside "-m rq.cli worker --config rq_jobs",
+    ioredis: "node/ioredis.ts",
+    node_redis: "node/node_redis.ts",
+    bullmq: "node/bullmq.ts",
+    go_redis: "go/main.go",
+    jedis: "java/JedisClient.java",
+}
+
+/// A block may leave out the indentation that it has in its program.
+#[test]
+fn each_block_in_the_guide_is_code_that_a_test_runs() {
+    let trimmed = |text: &str| text.lines().map(|line| line.trim().to_owned() + "\n").collect();
+    let read = |path: &str| fs::read_to_string(sources().join(path)).unwrap();
+    let programs = PROGRAMS.iter().chain(&["redis_rs.rs"]).map(|program| trimmed(&read(program)));
+    let programs: Vec<String> = programs.chain([trimmed(crate::tools::CLI)]).collect();
+
+    let guide = read("../../docs/clients.md");
+    let mut languages = Vec::new();
+    for block in guide.split("```").skip(1).step_by(2) {
+        let (language, code) = block.split_once('\n').unwrap();
+        let code = "\n".to_owned() + &trimmed(code);
+        let is_run = programs.iter().any(|program| format!("\n{program}").contains(&code));
+        assert!(is_run, "no test runs this:{code}");
+        languages.push(language);
+    }
+    for language in ["python", "ts", "go", "java", "rust", "sh"] {
+        assert!(languages.contains(&language), "the guide has no example in {language}");
+    }
 }
 
 fn run(source: &str, workers: &[&str]) {

@@ -137,3 +137,26 @@ fn the_stores_own_keys_are_kept_unless_told_otherwise() {
     assert_named(&pair.import(&["--prune"]), &[]);
     pair.assert_same();
 }
+
+#[test]
+fn function_libraries_follow_the_same_rules() {
+    let Some(mut pair) = Pair::start() else { return };
+    let code = |name: &str, result: u32| {
+        format!(
+            "#!lua name={name}\nredis.register_function('{name}', function() return {result} end)"
+        )
+    };
+    for name in ["new", "both"] {
+        pair.from.call(&["FUNCTION", "LOAD", &code(name, 1)]);
+    }
+    for name in ["both", "extra"] {
+        pair.to.call(&["FUNCTION", "LOAD", &code(name, 2)]);
+    }
+    let results = |pair: &mut Pair| {
+        ["new", "both", "extra"].map(|name| format!("{:?}", pair.to.call(&["FCALL", name, "0"])))
+    };
+    assert_named(&pair.import(&[]), &["library \"both\": exists"]);
+    assert_eq!(results(&mut pair), [":1", ":2", ":2"]);
+    assert_named(&pair.import(&["--replace", "--prune"]), &[]);
+    assert_eq!(results(&mut pair), [":1", ":1", "-ERR Function not found"]);
+}
