@@ -179,17 +179,23 @@ impl Import {
 
     fn large(&mut self, plan: &Plan) -> Result<(), Failure> {
         let outcome = self.mend_large(plan);
-        self.ledger.show_progress();
         self.record(&plan.key, outcome)
     }
 
     fn mend_large(&mut self, plan: &Plan) -> Outcome<Done> {
-        let is_same = match self.store.large(plan, |_| Ok(())) {
-            Ok(copy) => Ok(self.source.large(plan, |_| Ok(()))?.is_matched_by(&copy)),
+        let mut pass_over = |_| {
+            self.ledger.show_progress();
+            Ok(())
+        };
+        let is_same = match self.store.large(plan, &mut pass_over) {
+            Ok(copy) => Ok(self.source.large(plan, pass_over)?.is_matched_by(&copy)),
             Err(setback) => Err(setback),
         };
         let Some(order) = self.judge(plan, is_same)? else { return Ok(Done::Matched) };
-        write::large(&mut self.source, &mut self.store.link, order).map(|()| Done::Written)
+        write::large(&mut self.source, &mut self.store.link, order, || {
+            self.ledger.show_progress()
+        })?;
+        Ok(Done::Written)
     }
 
     /// Decides whether to write a key, from how reading and comparing the store's copy ended.

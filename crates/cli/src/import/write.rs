@@ -59,9 +59,15 @@ pub fn small(store: &mut Link, keys: &[(Order, Whole)]) -> Result<Vec<Outcome>, 
 }
 
 /// Copies a key of any size, a piece at a time.
-pub fn large(source: &mut Reader, store: &mut Link, order: Order) -> Outcome {
+pub fn large(
+    source: &mut Reader,
+    store: &mut Link,
+    order: Order,
+    mut on_piece: impl FnMut(),
+) -> Outcome {
     let mut draft = Draft::new(order);
     let read = source.large(order.plan, |commands| {
+        on_piece();
         check_built(store.tell(vec![draft.extend(&commands)])?.remove(0)).map(drop)
     });
     let built = read.and_then(|summary| {
