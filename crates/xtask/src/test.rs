@@ -89,3 +89,24 @@ fn run_unmixed(command: &mut Command) -> Result<bool> {
     io::stdout().write_all(&output)?;
     Ok(status.success())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_part_runs_once_and_one_that_fails_fails_the_task() {
+        let log = tempfile::NamedTempFile::new().unwrap();
+        let stand_in = || {
+            let mut shell = Command::new("sh");
+            shell.args(["-c", r#"echo "$2" >> "$0"; [ "$2" != --test=owner ]"#]).arg(log.path());
+            shell
+        };
+        let error = run_all(stand_in).unwrap_err().to_string();
+        assert_eq!(error, "tests failed in `cargo xtask test --test=owner`");
+        let log = std::fs::read_to_string(log).unwrap();
+        for part in ["--test=clients", "--test=model", "--test=serving", "--lib", "--doc"] {
+            assert_eq!(log.lines().filter(|line| *line == part).count(), 1, "{log}");
+        }
+    }
+}
