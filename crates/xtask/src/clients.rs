@@ -141,7 +141,8 @@ fn java() -> Result<()> {
     kit.install(&["pom.xml"], || {
         let mut maven = kit.command("mvn --batch-mode --quiet -Dmaven.repo.local=repository");
         // It ends too soon for the optimising compiler to pay off.
-        maven.env("MAVEN_OPTS", "-XX:TieredStopAtLevel=1").arg("dependency:copy-dependencies").run()
+        let options = env::var("MAVEN_OPTS").unwrap_or_default() + " -XX:TieredStopAtLevel=1";
+        maven.env("MAVEN_OPTS", options).arg("dependency:copy-dependencies").run()
     })?;
     kit.link("java")?;
     let mut javac = kit.command("javac -Xlint -Werror --class-path lib/* -d classes");
