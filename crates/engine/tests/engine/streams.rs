@@ -51,7 +51,7 @@ fn read(keyspace: &mut Keyspace<'_>, key: Key<'_>) -> Result<Option<Model>> {
             consumers.insert(consumer.name().to_vec(), own);
         }
         let pending = stream.count_pending(keyspace, group.pending(), Id::MIN..=Id::MAX)?;
-        assert_eq!(pending, consumers.values().map(BTreeMap::len).sum());
+        assert_eq!(pending, consumers.values().map(BTreeMap::len).sum::<usize>());
         model.groups.insert(group.name().to_vec(), Group { last_id: group.last_id, consumers });
     }
     Ok(Some(model))
