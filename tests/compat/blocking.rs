@@ -102,7 +102,6 @@ const CHANGES: &[&str] = &[
     "MOVE list 0|1",
     "FLUSHDB",
 ];
-/// Across shards, the order in which one transaction wakes several keys is not Redis's.
 const TRANSACTIONS: &[&str] = &[
     "MULTI ; RPUSH list text ; RPUSH list text ; ZADD zset n text ; EXEC",
     "MULTI ; RPUSH l0 text ; DEL l0 ; BLPOP list 0 ; BLMOVE list list LEFT LEFT 0 ; EXEC",
@@ -118,8 +117,7 @@ fn random_waiters_are_served_as_the_peer_serves_them() {
             let waiter = random.choice(&mut waiters).unwrap();
             let is_change = waiter.pending.is_some();
             if is_change {
-                let among =
-                    if workers == 1 && random.u8(..4) == 0 { TRANSACTIONS } else { CHANGES };
+                let among = if random.u8(..4) == 0 { TRANSACTIONS } else { CHANGES };
                 let line = fill(random.choice(among).unwrap(), &mut random);
                 // Redis wakes the keys of a swapped database in the order of a hash table.
                 let is_unordered = line.starts_with("SWAPDB")

@@ -128,6 +128,7 @@ impl Store {
             dice: dice.keyed_hash(),
             throws: 0,
         };
+        let wakes = Arc::default();
         let shard = |number| {
             let storage = Storage {
                 cache: SecureCache::new(
@@ -139,11 +140,10 @@ impl Store {
                 forest: Forest::new(sealkv_btree_index::Config::with_budget(4 * eighth), budget),
                 scratch: Default::default(),
             };
-            Mutex::new(Shard::new(
-                storage,
-                Hashes { throws: (number as u128) << 64, ..hashes.clone() },
-                budget,
-            ))
+            let hashes = Hashes { throws: (number as u128) << 64, ..hashes.clone() };
+            let mut shard = Shard::new(storage, hashes, budget);
+            shard.common.watchers.queues.wakes = Arc::clone(&wakes);
+            Mutex::new(shard)
         };
         Self {
             shards: (0..count).map(shard).collect(),

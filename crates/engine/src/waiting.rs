@@ -4,6 +4,8 @@
 //! keeps its own place in that pass, so one thread can finish what another began.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use crate::{Database, Key, Keyspace};
 
@@ -24,8 +26,10 @@ pub struct Place {
 #[derive(Default)]
 pub(crate) struct Queues {
     keys: BTreeMap<(Database, u64), Queue>,
-    /// In the order of their changes.
-    woken: VecDeque<(Database, u64)>,
+    /// In the order of their changes, each with its place in that order among all shards.
+    woken: VecDeque<(u64, (Database, u64))>,
+    /// Counts the wakes of all shards.
+    pub wakes: Arc<AtomicU64>,
 }
 
 #[derive(Default)]
@@ -47,23 +51,25 @@ impl Queues {
             && let Some(queue @ Queue { next: None, .. }) = self.keys.get_mut(&(db, hash))
         {
             queue.next = Some((0, 0));
-            self.woken.push_back((db, hash));
+            self.woken.push_back((self.wakes.fetch_add(1, Relaxed), (db, hash)));
         }
     }
 
     pub fn wake_database(&mut self, db: Database) {
         for (&key, queue) in self.keys.range_mut((db, 0)..=(db, u64::MAX)) {
-            self.woken.extend(queue.next.replace((0, 0)).is_none().then_some(key));
+            if queue.next.replace((0, 0)).is_none() {
+                self.woken.push_back((self.wakes.fetch_add(1, Relaxed), key));
+            }
         }
     }
 
-    fn first_woken(&mut self) -> Option<Place> {
-        while let Some(&(db, hash)) = self.woken.front() {
+    fn first_woken(&mut self) -> Option<(u64, Place)> {
+        while let Some(&(order, (db, hash))) = self.woken.front() {
             if let Some(queue) = self.keys.get_mut(&(db, hash)) {
                 if let Some(&(line, number)) =
                     queue.next.and_then(|next| queue.waiters.range(next..).next())
                 {
-                    return Some(Place { db, hash, line, number });
+                    return Some((order, Place { db, hash, line, number }));
                 }
                 queue.next = None;
             }
@@ -102,7 +108,9 @@ impl Keyspace<'_> {
 
     /// A waiter in the held shards whose turn it is. It stays so until it leaves or is passed over.
     pub fn first_woken(&mut self) -> Option<Place> {
-        self.shards().iter_mut().find_map(|shard| shard.common.watchers.queues.first_woken())
+        let firsts =
+            self.shards().iter_mut().filter_map(|it| it.common.watchers.queues.first_woken());
+        firsts.min_by_key(|&(order, _)| order).map(|(_, place)| place)
     }
 
     /// Leaves a waiter for the key's next change.

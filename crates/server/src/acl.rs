@@ -148,6 +148,11 @@ impl User {
         self.policy.databases >> db & 1 == 1
     }
 
+    /// Whether it may learn that a key exists.
+    pub fn may_see(&self, db: Database, key: &[u8]) -> bool {
+        self.may_use(db) && self.may_access(key, Access::Any)
+    }
+
     /// Whether no key or channel of any database is hidden from it.
     pub fn sees_all(&self) -> bool {
         self.may_read_all()

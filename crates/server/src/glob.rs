@@ -47,6 +47,8 @@ impl Effort {
                 _ => return Ok(false),
             };
         }
+        // A later match that pays for itself still succeeds.
+        self.0 = GLOB_STEPS;
         Err(TooCostly)
     }
 }

@@ -7,8 +7,9 @@ use std::sync::{Arc, Mutex};
 
 use sealkv_boundary::exchange::ConnectionId;
 use sealkv_budget::{Budget, Charge};
-use sealkv_engine::{Ticket, lock};
+use sealkv_engine::{Key, Ticket, lock};
 
+use crate::acl::User;
 use crate::bells::Bells;
 use crate::limits::SUBSCRIBER_BACKLOG;
 use crate::output::Output;
@@ -31,6 +32,8 @@ struct Contents {
     /// For the queue. Each message pays for itself.
     charge: Charge,
     wait: Wait,
+    /// Who the connection is logged in as.
+    reader: Option<Arc<User>>,
 }
 
 /// Where a connection's wait stands.
@@ -66,6 +69,7 @@ impl Inbox {
                 backlog: 0,
                 charge: budget.empty_charge(),
                 wait: Wait::None,
+                reader: None,
             }),
         }
     }
@@ -81,6 +85,18 @@ impl Inbox {
     #[inline]
     pub fn is_dismissed(&self) -> bool {
         self.is_dismissed.load(SeqCst)
+    }
+
+    pub fn set_reader(&self, reader: Option<Arc<User>>) {
+        lock(&self.contents).reader = reader;
+    }
+
+    /// Whether it still takes messages, and may hear of this key.
+    pub fn takes(&self, about: Option<Key<'_>>) -> bool {
+        let may_see = |key: Key<'_>| {
+            lock(&self.contents).reader.as_ref().is_some_and(|user| user.may_see(key.db, key.bytes))
+        };
+        !self.is_dismissed() && about.is_none_or(may_see)
     }
 
     /// Returns false if the connection is too far behind to take it, or there is no memory.

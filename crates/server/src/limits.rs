@@ -66,6 +66,14 @@ pub(crate) const GLOB_STEPS: usize = 1 << 22;
 
 /// Cached scripts take up to one part in this many of the clients' memory, and so do libraries.
 pub(crate) const CODE_SHARE: usize = 16;
+/// The most libraries that clients may load. Each is run again after a restart, for at most the
+/// first figure in steps, and the second for each of its bytes.
+pub(crate) const MOST_LIBRARIES: usize = 256;
+pub(crate) const LOADING_STEPS: (u64, u64) = (1_000_000, 50);
+/// A run also pays for one part in this many of its memory, for its commands and their replies.
+pub(crate) const SCRIPT_WORKING_SHARE: usize = 4;
+/// The arguments of a stored procedure may take one part in this many of its memory.
+pub(crate) const PROCEDURE_ARGS_SHARE: usize = 64;
 /// What each worker keeps of compiled scripts.
 pub(crate) const COMPILED_CODE: usize = 4 * MIB;
 /// Before a script's first write, each shard sets untrusted memory aside for this many writes that

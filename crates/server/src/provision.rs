@@ -35,7 +35,6 @@ pub(crate) struct Settings {
 
 /// A library of functions that the policy pins.
 pub(crate) struct Pinned {
-    pub name: String,
     pub source: String,
     pub rights: Option<Arc<User>>,
 }
@@ -125,9 +124,9 @@ impl Server {
                 "the policy has more than {POLICY_ITEMS} users, rules and credentials in all"
             ));
         }
-        let pin = |Library { name, source, rights }: &Library| {
+        let pin = |Library { source, rights, .. }: &Library| {
             let rights = rights.as_ref().map(User::new).transpose()?.map(Arc::new);
-            Ok::<_, String>(Pinned { name: name.clone(), source: source.clone(), rights })
+            Ok::<_, String>(Pinned { source: source.clone(), rights })
         };
         Ok(Settings {
             scripts: policy.scripts,

@@ -31,7 +31,7 @@ pub(crate) struct Call<'a, 's> {
 pub(crate) struct Caller<'a, 's> {
     pub state: &'a mut State,
     pub keyspace: &'a mut Keyspace<'s>,
-    pub server: &'a Server,
+    server: &'a Server,
     hasher: &'a mut Hasher,
     tally: &'a mut Tally,
     lua: &'a mut Lua,
@@ -66,6 +66,7 @@ impl<'a, 's> Call<'a, 's> {
             return Ok(());
         }
         let result = self.keyspace.make_room();
+        self.state.is_disk_full = self.server.vault.is_full();
         self.state.is_over_limit = result == Err(Error::OverLimit);
         // A script may not write at all.
         if self.state.is_over_limit && flags & flag::GROWS == 0 { Ok(()) } else { Ok(result?) }

@@ -99,8 +99,10 @@ fn begin_or_resume(
     position: usize,
     goal: u64,
 ) -> Outcome<(Option<Uptime>, u64)> {
-    let until = call.state.deadline(call.timeout_millis(call.args.at(position))?);
-    Ok(call.state.stop_polling().unwrap_or((until, goal)))
+    match call.state.stop_polling() {
+        Some(begun) => Ok(begun),
+        None => Ok((call.state.deadline(call.timeout_millis(call.args.at(position))?), goal)),
+    }
 }
 
 /// Whatever was acknowledged is stored anyway, so the options change nothing.

@@ -1,6 +1,6 @@
 //! Publishing and subscribing.
 
-use sealkv_resp::{Args, Header, Protocol};
+use sealkv_resp::{Args, Header};
 
 use super::introspection::help;
 use super::prelude::*;
@@ -122,12 +122,7 @@ fn confirm(call: &mut Call<'_, '_>, scope: Scope, verb: &str, name: Option<&[u8]
 }
 
 fn finish(call: &mut Call<'_, '_>) -> Outcome {
-    // Otherwise the client would take a message for the reply to its next command.
-    if call.state.subscriptions.take_if(|own| own.is_empty()).is_some()
-        && call.out.protocol == Protocol::Resp2
-    {
-        call.state.registration.inbox.discard_letters();
-    }
+    call.state.subscriptions.take_if(|own| own.is_empty());
     Ok(())
 }
 

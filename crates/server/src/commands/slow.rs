@@ -102,8 +102,10 @@ impl Call<'_, '_> {
         reply.bulk(&card.name);
         reply.1?;
         reply.0.trim(0);
-        let charge = self.budget().charge(2 * size_of::<Slow>() + card.user.len())?;
-        Ok(Slow { reply, user: card.user.clone(), _charge: charge })
+        // In a stored procedure that is its library, so its caller does not see the entry.
+        let user = self.state.user().map(|user| user.policy.name.clone()).unwrap_or_default();
+        let charge = self.budget().charge(2 * size_of::<Slow>() + user.len())?;
+        Ok(Slow { reply, user, _charge: charge })
     }
 }
 

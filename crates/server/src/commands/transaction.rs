@@ -3,7 +3,7 @@
 use sealkv_engine::{Error, Shards, Watch};
 
 use super::prelude::*;
-use crate::limits::SHORT_REPLY_LEN;
+use crate::limits::{SCRIPT_BYTES, SCRIPT_WRITES, SHORT_REPLY_LEN};
 use crate::session::{self, Transaction};
 
 #[rustfmt::skip]
@@ -71,6 +71,9 @@ fn exec(call: &mut Call<'_, '_>) -> Outcome {
         call.out.null_array();
         return Ok(());
     }
+    let runs_script = transaction.commands().any(|(listed, _)| listed.command.has(RUNS_SCRIPT));
+    let _deposit =
+        runs_script.then(|| super::scripts::pay_ahead(call)).transpose().map_err(aborted)?;
     reserve(call, &transaction)?;
 
     call.out.array(transaction.len());
@@ -91,6 +94,7 @@ fn exec(call: &mut Call<'_, '_>) -> Outcome {
         }
     }
     call.state.atomic = false;
+    call.state.settle_letters(call.server, call.out);
     if replies_lost {
         call.out.roll_back(0);
         call.state.closing = true;
@@ -102,10 +106,10 @@ fn exec(call: &mut Call<'_, '_>) -> Outcome {
 /// Checks again what was checked as each command was queued.
 fn admit(call: &mut Call<'_, '_>, transaction: &Transaction) -> Outcome {
     let flags = transaction.commands().fold(0, |flags, (listed, _)| flags | listed.command.flags);
-    if call.server.vault.is_full() && flags & WRITE != 0 {
-        return Err(DISK_FULL);
-    }
-    call.make_room(flags)
+    call.make_room(flags)?;
+    // Read once, so that its scripts cannot be refused after its other writes were let through.
+    call.state.is_disk_full = call.server.vault.is_full();
+    if call.state.is_disk_full && flags & WRITE != 0 { Err(DISK_FULL) } else { Ok(()) }
 }
 
 fn shards_for(call: &mut Call<'_, '_>, transaction: &Transaction) -> Shards {
@@ -125,8 +129,12 @@ fn shards_for(call: &mut Call<'_, '_>, transaction: &Transaction) -> Shards {
 
 /// Refuses the whole transaction if there is no room for what its arguments bring.
 fn reserve(call: &mut Call<'_, '_>, transaction: &Transaction) -> Outcome {
-    let growing = transaction.commands().filter(|(listed, _)| listed.command.has(GROWS));
-    let (writes, bytes) = growing.fold((0, 0), |(writes, bytes), (_, args)| {
+    let may_write = |command: &Command| command.has(RUNS_SCRIPT) && !command.has(READ);
+    let growing =
+        || transaction.commands().filter(|(it, _)| it.command.has(GROWS) || may_write(&it.command));
+    let has_script = growing().any(|(listed, _)| may_write(&listed.command));
+    let start = if has_script { (SCRIPT_WRITES, SCRIPT_BYTES) } else { (0, 0) };
+    let (writes, bytes) = growing().fold(start, |(writes, bytes), (_, args)| {
         (writes + args.len() / 2, bytes + args.parts().0.len())
     });
     if writes == 0 {

@@ -9,7 +9,6 @@ use sealkv_resp::Reply;
 
 use super::{Draft, Scope, Topic};
 use crate::acl::User;
-use crate::commands::Access;
 
 /// The headers around a message on the wire, about.
 const FRAMING_LEN: usize = 32;
@@ -67,10 +66,10 @@ impl Letter {
         self.message.ticket
     }
 
-    /// An event is only for those who could see that its key exists.
+    /// The user's rights may have changed since it was posted.
     pub fn is_for(&self, user: &User) -> bool {
         let Message { bytes, body, db, .. } = &*self.message;
-        db.is_none_or(|db| user.may_use(db) && user.may_access(&bytes[body.end..], Access::Any))
+        db.is_none_or(|db| user.may_see(db, &bytes[body.end..]))
     }
 
     pub fn write(&self, out: &mut impl Reply) {

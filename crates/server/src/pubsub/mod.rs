@@ -19,7 +19,7 @@ use sealkv_engine::{Key, Ticket, lock};
 pub(crate) use letter::Letter;
 pub(crate) use subscriptions::Subscriptions;
 
-use crate::glob::{self, TooCostly};
+use crate::glob::{Effort, TooCostly};
 use crate::inbox::Inbox;
 use crate::limits::MESSAGES_SHARE;
 use letter::Message;
@@ -81,12 +81,7 @@ impl Broker {
         draft: Draft<'_>,
         ticket: &mut dyn FnMut() -> Ticket,
     ) -> Result<usize, OverBudget> {
-        let is_heard = |topics: &[BTreeMap<_, _>; 3]| {
-            let mut patterns = topics[Scope::Pattern as usize].keys();
-            topics[draft.scope as usize].contains_key(draft.channel)
-                || patterns.any(|pattern| draft.matches(pattern) != Ok(false))
-        };
-        if !is_heard(&lock(&self.topics)) {
+        if draft.audience(&lock(&self.topics)).next().is_none() {
             return Ok(0);
         }
         // This may take the journal's lock.
@@ -98,23 +93,13 @@ impl Broker {
             message => message.ok(),
         };
         let mut deliveries = 0;
-        let mut deliver = |to: &Subscribers, message: Option<&_>, pattern: Option<&Topic>| {
-            for inbox in to.values().filter(|inbox| !inbox.is_dismissed()) {
-                deliveries += 1;
-                if !message.is_some_and(|message| inbox.post(Letter::new(message, pattern))) {
-                    self.drop_subscriber(inbox);
-                }
+        for (inbox, way) in draft.audience(&topics) {
+            let letter =
+                message.as_ref().zip(way.ok()).map(|(it, pattern)| Letter::new(it, pattern));
+            if !letter.is_some_and(|letter| inbox.post(letter)) {
+                self.drop_subscriber(inbox);
             }
-        };
-        if let Some(subscribers) = topics[draft.scope as usize].get(draft.channel) {
-            deliver(subscribers, message.as_ref(), None);
-        }
-        for (pattern, subscribers) in &topics[Scope::Pattern as usize] {
-            match draft.matches(pattern) {
-                Ok(true) => deliver(subscribers, message.as_ref(), Some(pattern)),
-                Ok(false) => {}
-                Err(TooCostly) => deliver(subscribers, None, None),
-            }
+            deliveries += 1;
         }
         Ok(deliveries)
     }
@@ -154,8 +139,23 @@ impl Broker {
 }
 
 impl Draft<'_> {
-    fn matches(&self, pattern: &Topic) -> Result<bool, TooCostly> {
-        Ok(self.scope == Scope::Channel && glob::matches(pattern.name(), self.channel)?)
+    /// Who is to get it, each with the pattern that matched, if any. A key that a subscriber may
+    /// not see is never matched against its patterns, since the cost could spell the key out.
+    fn audience<'t>(
+        &self,
+        topics: &'t [BTreeMap<Topic, Subscribers>; 3],
+    ) -> impl Iterator<Item = (&'t Arc<Inbox>, Result<Option<&'t Topic>, TooCostly>)> {
+        let takers = |all: &'t Subscribers| all.values().filter(|inbox| inbox.takes(self.about));
+        let direct = topics[self.scope as usize].get(self.channel).into_iter().flat_map(takers);
+        // All patterns share one allowance, so many costly ones cannot add up.
+        let mut effort = Effort::default();
+        let patterns = topics[Scope::Pattern as usize].iter().filter_map(move |(pattern, all)| {
+            takers(all).next().filter(|_| self.scope == Scope::Channel)?;
+            let matched = effort.matches(pattern.name(), self.channel);
+            let way = matched.map(|_| Some(pattern));
+            (matched != Ok(false)).then(|| takers(all).map(move |inbox| (inbox, way)))
+        });
+        direct.map(|inbox| (inbox, Ok(None))).chain(patterns.flatten())
     }
 }
 

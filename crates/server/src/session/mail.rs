@@ -1,6 +1,6 @@
 //! Taking what is in a session's inbox into its output.
 
-use sealkv_resp::Reply;
+use sealkv_resp::{Protocol, Reply};
 
 use super::{Blocked, Job, Progress, Request, Session, State};
 use crate::Server;
@@ -60,6 +60,16 @@ impl Session {
 }
 
 impl State {
+    /// Deals with what a transaction has left behind by unsubscribing. In RESP2 the client would
+    /// take a message for the reply to its next command.
+    pub fn settle_letters(&mut self, server: &Server, out: &mut Output) {
+        match out.protocol {
+            _ if self.subscriptions.is_some() || !self.registration.inbox.has_letters() => {}
+            Protocol::Resp2 => self.registration.inbox.discard_letters(),
+            Protocol::Resp3 => self.take_letters(server, out, usize::MAX),
+        }
+    }
+
     /// Writes the messages that are there, until the output has `most` bytes.
     pub fn take_letters(&mut self, server: &Server, out: &mut Output, most: usize) {
         let (inbox, mut needs) = (&self.registration.inbox, None);

@@ -36,8 +36,9 @@ pub(crate) struct State {
     pub stops_store: bool,
     /// A transaction or a script is running, so no command may wait.
     pub atomic: bool,
-    /// The data was over the owner's limit when the current command began.
+    /// How things stood when the last command that could add data began. Its scripts go by these.
     pub is_over_limit: bool,
+    pub is_disk_full: bool,
     /// The current command has given no reply, and will run again.
     pub blocked: Option<Blocked>,
     /// Only in a stand-in: what the waiting command keeps between its runs.
@@ -130,6 +131,7 @@ impl State {
             stops_store: false,
             atomic: false,
             is_over_limit: false,
+            is_disk_full: false,
             blocked: None,
             memo: None,
             seen: 0,
@@ -276,6 +278,7 @@ impl State {
         {
             self.registration.inbox.dismiss();
         }
+        self.registration.inbox.set_reader(login.as_ref().map(|login| login.user.clone()));
         self.login = login;
     }
 }

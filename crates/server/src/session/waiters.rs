@@ -244,7 +244,7 @@ impl Awaited {
     fn is_met_by(self, kind: Option<Kind>) -> bool {
         match self {
             Self::Group => true,
-            Self::Stream => kind.is_some_and(|kind| kind.name() == "stream"),
+            Self::Stream => kind == Some(Kind::Stream),
             Self::SortedSet => kind == Some(Kind::SortedSet),
             Self::List => kind == Some(Kind::List),
         }

@@ -91,6 +91,30 @@ fn a_pattern_too_costly_to_match_ends_its_subscriber_alone() {
 }
 
 #[test]
+fn patterns_that_are_costly_only_together_do_not_add_up() {
+    let mut host = Host::serving(1, open_policy());
+    let [publisher, costly, plain] = [(); 3].map(|()| host.connect());
+    for number in 0..20 {
+        host.run(costly, &format!("PSUBSCRIBE *[{}]{number}", "b".repeat(10_000)));
+    }
+    host.run(plain, "PSUBSCRIBE a*");
+    host.call(publisher, &["PUBLISH", &"a".repeat(100), "body"]);
+    assert_eq!(heard(&mut host, plain), ["body"]);
+    assert!(host.peers[costly].closed);
+}
+
+#[test]
+fn a_transaction_that_unsubscribes_leaves_no_message_behind() {
+    let mut host = Host::serving(1, open_policy());
+    let client = host.connect();
+    let requests =
+        "HELLO 3;SUBSCRIBE c;MULTI;PUBLISH c own;UNSUBSCRIBE;EXEC;HELLO 2;".replace(';', "\r\n");
+    let replies = host.exchange(client, requests.as_bytes());
+    assert!(matches!(&replies[6], Value::Push(items) if items[2] == Value::bulk("own")));
+    assert_eq!(replies.len(), 8);
+}
+
+#[test]
 fn channels_need_a_rule() {
     let mut host = Host::serving(2, policy(user("app", "+@all &own:* &news")));
     let (root, app) = (log_in(&mut host, "root"), log_in(&mut host, "app"));
@@ -119,6 +143,12 @@ fn an_event_names_no_key_that_its_subscriber_may_not_see() {
     host.run(app, "PSUBSCRIBE *");
     host.exchange(root, b"MSET secret 1 own:a 2\r\nSELECT 1\r\nSET own:b 3\r\n");
     assert_eq!(heard(&mut host, app), ["own:a"]);
+
+    // Being dropped for a costly pattern would tell it that a hidden key begins so.
+    host.run(root, "CONFIG SET notify-keyspace-events K$");
+    host.run(app, &format!("PSUBSCRIBE __keyspace@1__:sec{}x", "*".repeat(5 << 20)));
+    host.run(root, "SET secret 1");
+    assert!(!host.peers[app].closed);
 }
 
 #[test]

@@ -132,8 +132,14 @@ fn a_user_of_stored_procedures_learns_only_what_they_return() {
             "the library's rights are given back"
         );
     }
+    assert_error(host.call(app, &["FCALL", "valid", "0", &"x".repeat(300_000)]), "too long");
     assert_error(host.run(root, "FCALL careless 0"), "secret");
     assert_eq!(host.run(root, "FCALL any 0 GET other"), Value::bulk("hidden"));
+
+    host.change_policy(pinning(user("app", "+fcall|valid +slowlog")));
+    host.run(root, "CONFIG SET slowlog-log-slower-than 0");
+    host.run(app, "FCALL valid 0 a guess");
+    assert_eq!(host.run(app, "SLOWLOG GET").items().len(), 1, "only the call itself");
 
     host.change_policy(pinning(user("app", "+fcall|valid -@scripting +fcall|refuse")));
     check(&mut host, app, &[], &["FCALL valid 0 a secret"]);
@@ -219,6 +225,9 @@ fn a_host_that_refuses_memory_stops_a_script_before_its_first_write() {
     let rounds =
         (0..200).take_while(|_| eval(&mut host, client, script).error_word().is_none()).count();
     assert!((1..200).contains(&rounds), "{rounds}");
+    host.exchange(client, b"MULTI\r\nDEL round\r\n");
+    eval(&mut host, client, script);
+    assert_eq!(host.refusal(client, "EXEC"), "EXECABORT");
     assert_eq!(host.run(client, "GET round").text(), rounds.to_string());
     assert_eq!(host.run(client, "DBSIZE").integer() as usize, 1 + 100 * rounds);
 }
@@ -247,4 +256,18 @@ fn the_cache_forgets_scripts_that_were_only_evaluated_first() {
     }
     assert!(host.info(client, "used_memory_scripts_eval") <= limit / 16);
     assert_eq!(host.call(client, &["EVALSHA", loaded.text(), "0"]), Value::bulk("kept"));
+}
+
+#[test]
+fn what_a_restart_must_load_again_is_bounded() {
+    let mut host = Host::serving(1, open_policy());
+    let client = host.connect();
+    let mut load = |number: usize, work: &str| {
+        let code = format!(
+            "#!lua name=l{number}\n{work} redis.register_function('f{number}', function() end)"
+        );
+        host.call(client, &["FUNCTION", "LOAD", &code])
+    };
+    assert_error(load(0, "for _ = 1, 2e6 do end"), "instruction limit");
+    assert_eq!((0..300).filter(|&number| load(number, "").error_word().is_none()).count(), 256);
 }

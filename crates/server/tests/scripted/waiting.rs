@@ -117,3 +117,13 @@ fn a_right_that_is_withdrawn_during_the_wait_no_longer_counts() {
     assert_eq!(host.exchange(root, b"RPUSH own:q a\r\nLLEN own:q\r\n")[1], Value::Integer(1));
     assert!(host.peers[app].closed && host.peers[app].replies().is_empty());
 }
+
+#[test]
+fn a_timeout_is_checked_once() {
+    let mut host = Host::serving(1, open_policy());
+    let client = host.connect();
+    let longest = i64::MAX as u64 - host.keeper.time - 1_000;
+    block(&mut host, client, &format!("WAIT 1 {longest}"));
+    host.wait(3_000);
+    assert_eq!(host.peers[client].replies(), []);
+}

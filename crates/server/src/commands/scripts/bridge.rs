@@ -15,8 +15,8 @@ use crate::session;
 pub(super) struct Bridge<'b, 's> {
     caller: Caller<'b, 's>,
     conduct: Conduct,
-    /// The size of the script's own arguments.
-    brought: usize,
+    /// The size of the script's own arguments, unless its transaction has reserved memory for it.
+    brought: Option<usize>,
     /// The longest reply that the script has memory for.
     longest: usize,
     has_written: bool,
@@ -31,8 +31,10 @@ impl<'b, 's> Bridge<'b, 's> {
         call: &'b mut Call<'_, 's>,
         conduct: Conduct,
         longest: usize,
+        is_in_transaction: bool,
     ) -> (Self, &'b mut Output) {
-        let (budget, brought) = (call.budget(), call.args.parts().0.len());
+        let (budget, brought) =
+            (call.budget(), (!is_in_transaction).then(|| call.args.parts().0.len()));
         let own = Output::new(budget, call.server.spool.clone());
         let (caller, out) = call.split();
         let joined = Buffer::new(budget);
@@ -69,13 +71,15 @@ impl<'b, 's> Bridge<'b, 's> {
 
     /// After this, a write is not refused for the disk or the limit, and has memory set aside.
     fn begin_writing(&mut self, grows: bool) -> Outcome {
-        if self.caller.server.vault.is_full() {
+        if self.caller.state.is_disk_full {
             return Err(DISK_FULL);
         } else if grows && self.conduct.minds_limit && self.caller.state.is_over_limit {
             return Err(Error::OverLimit.into());
         }
         // One that begins by removing must still work when the host has no more memory.
-        match self.caller.keyspace.reserve_or_reclaim(SCRIPT_WRITES, SCRIPT_BYTES + self.brought) {
+        let keyspace = &mut *self.caller.keyspace;
+        let reserve = |bytes| keyspace.reserve_or_reclaim(SCRIPT_WRITES, SCRIPT_BYTES + bytes);
+        match self.brought.map_or(Ok(()), reserve) {
             Err(Error::OutOfMemory) if !grows => {}
             result => result?,
         }

@@ -7,13 +7,13 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use sealkv_engine::{Batch, Collection, Key, Kind, LIBRARIES, SYSTEM, lock};
-use sealkv_script::{Digest, Function, Library, Source};
+use sealkv_script::{Digest, Function, Library, Limits, Source};
 
 use super::Code;
 use super::run::with_interpreter;
 use crate::acl::User;
 use crate::commands::prelude::*;
-use crate::limits::{CODE_SHARE, LABEL_LEN};
+use crate::limits::{CODE_SHARE, LABEL_LEN, LOADING_STEPS, MOST_LIBRARIES};
 
 #[derive(Clone, Default)]
 pub(super) struct Catalog {
@@ -42,20 +42,31 @@ enum Origin {
 impl Shelf {
     /// A library that a client brings.
     pub fn new(call: &mut Call<'_, '_>, text: &[u8]) -> Outcome<Self> {
-        let source = source_of(text);
-        let library =
-            with_interpreter(call, |_, lua, limits| lua.describe_library(source, limits))?;
-        Self::of(call, text, library, Origin::Client)
+        Self::load(call, text, Origin::Client)
     }
 
-    /// One that was accepted before. If the policy's limits no longer let it load, it has no
+    /// One that a client brought before. If the policy's limits no longer let it load, it has no
     /// functions, so that it can still be listed and deleted.
-    fn reopen(call: &mut Call<'_, '_>, name: &[u8], text: &[u8], origin: Origin) -> Outcome<Self> {
+    fn reopen(call: &mut Call<'_, '_>, name: &[u8], text: &[u8]) -> Outcome<Self> {
+        match Self::new(call, text) {
+            Err(Failure::Made(_)) => {
+                let name = String::from_utf8_lossy(name).into();
+                Self::of(call, text, Library { name, functions: Vec::new() }, Origin::Client)
+            }
+            shelf => shelf,
+        }
+    }
+
+    fn load(call: &mut Call<'_, '_>, text: &[u8], origin: Origin) -> Outcome<Self> {
+        let most = match origin {
+            Origin::Client => LOADING_STEPS.0 + LOADING_STEPS.1 * text.len() as u64,
+            Origin::Policy(_) => u64::MAX,
+        };
         let library = with_interpreter(call, |_, lua, limits| {
-            Ok(lua.describe_library(source_of(text), limits).unwrap_or_else(|_| Library {
-                name: String::from_utf8_lossy(name).into(),
-                functions: Vec::new(),
-            }))
+            lua.describe_library(
+                source_of(text),
+                Limits { steps: limits.steps.min(most), ..limits },
+            )
         })?;
         Self::of(call, text, library, origin)
     }
@@ -107,6 +118,8 @@ impl Catalog {
             return Err(pinned(name.as_bytes()));
         } else if !replace && self.loaded.contains_key(&name) {
             return Err(quoting("ERR Library '", name.as_bytes(), "' already exists"));
+        } else if self.loaded.len() >= MOST_LIBRARIES && !self.loaded.contains_key(&name) {
+            return Err(too_many());
         }
         for function in &shelf.library.functions {
             if self
@@ -169,14 +182,14 @@ pub(super) fn open(call: &mut Call<'_, '_>) -> Outcome<Arc<Catalog>> {
     let mut catalog = Catalog { revision, ..Catalog::default() };
     for pinned in &call.server.provisioned.settings().ok_or(NO_KEY)?.libraries {
         let origin = Origin::Policy(pinned.rights.clone());
-        let shelf = Shelf::reopen(call, pinned.name.as_bytes(), pinned.source.as_bytes(), origin)?;
+        let shelf = Shelf::load(call, pinned.source.as_bytes(), origin)?;
         catalog.pinned.push(Arc::new(shelf));
     }
     let stored = call.keyspace.collection(key, &[Kind::Hash])?;
     let (mut ranks, mut batch) = (0..stored.len(), Batch::new(call.budget()));
     while stored.next_batch(call.keyspace, &mut ranks, &mut batch)? {
         for (name, text) in batch.pairs() {
-            let shelf = Shelf::reopen(call, name, text, Origin::Client)?;
+            let shelf = Shelf::reopen(call, name, text)?;
             catalog.loaded.insert(shelf.library.name.clone(), Arc::new(shelf));
         }
     }
@@ -194,6 +207,10 @@ pub(super) fn clear(call: &mut Call<'_, '_>) -> Outcome {
 
 pub(super) fn pinned(name: &[u8]) -> Failure {
     quoting("ERR Library '", name, "' is pinned by the owner's policy")
+}
+
+pub(super) fn too_many() -> Failure {
+    format!("ERR there cannot be more than {MOST_LIBRARIES} libraries").into()
 }
 
 fn key(call: &mut Call<'_, '_>) -> Key<'static> {

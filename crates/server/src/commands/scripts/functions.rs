@@ -7,7 +7,7 @@ use super::payload;
 use crate::commands::keys::has_flush_mode;
 use crate::commands::prelude::*;
 use crate::glob::Effort;
-use crate::limits::LABEL_LEN;
+use crate::limits::{LABEL_LEN, MOST_LIBRARIES};
 use crate::output::Output;
 
 pub(super) fn load(call: &mut Call<'_, '_>) -> Outcome {
@@ -130,13 +130,19 @@ pub(super) fn restore(call: &mut Call<'_, '_>) -> Outcome {
     if flushes {
         catalog.forget_loaded();
     }
-    while !rest.is_empty() {
+    for _ in 0..MOST_LIBRARIES {
+        if rest.is_empty() {
+            break;
+        }
         payload::read_library(&mut rest, &mut text)?;
         let shelf = Shelf::new(call, &text)?;
         if !replaces && catalog.loaded.contains_key(&shelf.library.name) {
             return Err(quoting("ERR Library ", shelf.library.name.as_bytes(), " already exists"));
         }
         catalog.add(shelf, true)?;
+    }
+    if !rest.is_empty() {
+        return Err(catalog::too_many());
     }
     catalog.save(call).map(|()| call.out.ok())
 }

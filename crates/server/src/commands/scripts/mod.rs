@@ -20,7 +20,7 @@ use super::introspection::help;
 use super::prelude::*;
 use cache::Cache;
 use catalog::Catalog;
-pub(crate) use run::Lua;
+pub(crate) use run::{Lua, pay_ahead};
 
 const RUNNING: Flags = NO_SCRIPT | ALL_SHARDS | RUNS_SCRIPT;
 const MANAGING: Flags = NO_SCRIPT | ALL_SHARDS;

@@ -1,28 +1,24 @@
 //! Running a script or a function: what is settled before it starts, and undone when it ends.
 
-use sealkv_budget::{Budget, Charge};
+use sealkv_budget::Deposit;
 use sealkv_engine::{Error, lock};
+use sealkv_policy::ScriptLimits;
 use sealkv_script::{Digest, Interpreter, Invocation, Limits, Source};
 
 use super::bridge::Bridge;
 use super::{cache, catalog};
 use crate::acl::Login;
 use crate::commands::prelude::*;
-use crate::limits::COMPILED_CODE;
+use crate::limits::{COMPILED_CODE, PROCEDURE_ARGS_SHARE, SCRIPT_WORKING_SHARE};
 
 /// The position of the count of keys.
 const COUNT: usize = 2;
+/// What Lua takes for an argument, beyond its bytes.
+const ARGUMENT_COST: usize = 128;
 
 /// One worker's interpreter, which is made when it is first needed.
 #[derive(Default)]
-pub(crate) struct Lua(Option<Box<Machine>>);
-
-struct Machine {
-    interpreter: Interpreter,
-    /// What the interpreter has taken. It has no limit, since `charge` pays ahead.
-    meter: Budget,
-    charge: Charge,
-}
+pub(crate) struct Lua(Option<Box<Interpreter>>);
 
 /// What a script may do.
 #[derive(Clone, Copy)]
@@ -32,28 +28,26 @@ pub(super) struct Conduct {
     pub minds_limit: bool,
 }
 
-/// Lends out the interpreter. All that it may take is paid for first, so that what other clients
-/// hold cannot stop a script halfway.
+/// Pays for a run ahead, so that what other clients take meanwhile cannot stop it halfway.
+pub(crate) fn pay_ahead(call: &Call<'_, '_>) -> Outcome<(Deposit, Limits)> {
+    let ScriptLimits { instructions, memory } =
+        call.server.provisioned.settings().ok_or(NO_KEY)?.scripts;
+    let limits = Limits { steps: instructions, bytes: memory as usize };
+    Ok((call.budget().deposit(limits.bytes + limits.bytes / SCRIPT_WORKING_SHARE)?, limits))
+}
+
+/// Lends out the interpreter.
 pub(super) fn with_interpreter<'a, 's, T>(
     call: &mut Call<'a, 's>,
     work: impl FnOnce(&mut Call<'a, 's>, &mut Interpreter, Limits) -> Result<T, sealkv_script::Failure>,
 ) -> Outcome<T> {
-    let settings = call.server.provisioned.settings().ok_or(NO_KEY)?;
-    let limits =
-        Limits { steps: settings.scripts.instructions, bytes: settings.scripts.memory as usize };
-    let mut machine = match call.lua.0.take() {
-        Some(machine) => machine,
-        None => {
-            let (meter, charge) = (Budget::new(usize::MAX), call.budget().charge(COMPILED_CODE)?);
-            let interpreter = Interpreter::new(&meter, COMPILED_CODE).map_err(|_| ENCLAVE_FULL)?;
-            Box::new(Machine { interpreter, meter, charge })
-        }
+    let (_deposit, limits) = pay_ahead(call)?;
+    let mut interpreter = match call.lua.0.take() {
+        Some(interpreter) => interpreter,
+        None => Interpreter::new(call.budget(), COMPILED_CODE).map_err(|_| ENCLAVE_FULL)?.into(),
     };
-    machine.charge.resize(machine.meter.used().saturating_add(limits.bytes))?;
-    let result = work(call, &mut machine.interpreter, limits);
-    if machine.charge.resize(machine.meter.used()).is_ok() {
-        call.lua.0 = Some(machine);
-    }
+    let result = work(call, &mut interpreter, limits);
+    call.lua.0 = Some(interpreter);
     match call.keyspace.store().fault() {
         Some(fault) => Err(Error::Stopped(fault).into()),
         None => result.map_err(|failure| Failure::Made(failure.message.into())),
@@ -100,6 +94,11 @@ pub(super) fn fcall(call: &mut Call<'_, '_>, read_only: bool) -> Outcome {
     if !is_granted {
         return run(call, source, Some(name), keys, conduct);
     }
+    // Otherwise the caller could choose between which two writes the function runs out of memory.
+    let most = call.server.provisioned.settings().ok_or(NO_KEY)?.scripts.memory as usize;
+    if call.args.parts().0.len() + call.args.len() * ARGUMENT_COST > most / PROCEDURE_ARGS_SHARE {
+        return Err(Failure::Fixed("ERR the arguments are too long for a stored procedure"));
+    }
     let own = call.state.login.clone();
     call.state.login = shelf.rights().map(Login::acting_as).or(own.clone());
     let result = run(call, source, Some(name), keys, conduct);
@@ -132,7 +131,7 @@ fn admit(
         Ok(Conduct { may_write: false, minds_limit: false })
     } else if read_only {
         Err(Failure::Fixed("ERR Can not execute a script with write flag using *_ro command."))
-    } else if call.server.vault.is_full() {
+    } else if call.state.is_disk_full {
         Err(DISK_FULL)
     } else if call.state.is_over_limit && !flags.allow_oom {
         Err(Error::OverLimit.into())
@@ -152,7 +151,7 @@ fn run(
     let result = with_interpreter(call, |call, interpreter, limits| {
         let seed = call.keyspace.random_below(1 << 32) as u32;
         let invocation = Invocation { args: call.args, first: COUNT + 1, keys, limits, seed };
-        let (mut bridge, out) = Bridge::new(call, conduct, limits.bytes);
+        let (mut bridge, out) = Bridge::new(call, conduct, limits.bytes, was_atomic);
         match function {
             Some(name) => interpreter.run_function(source, name, invocation, &mut bridge, out),
             None => interpreter.run_script(source, invocation, &mut bridge, out),
