@@ -126,17 +126,25 @@ fn the_keys_of_generated_commands_are_the_peers() {
     let mut generator = Generator::new(Words::new(0, vec!["string"], [0, 1]), rules());
     for _ in 0..5000 {
         let command = generator.next();
-        if link.can_check(&command) && !has_bad_count(&command) {
+        if link.can_check(&command) && !has_bad_count(&command) && !has_odd_keys(&command) {
             link.check(&Command([Command::parse("COMMAND GETKEYS").0, command.0].concat()));
         }
     }
+}
+
+/// The peer demands a source of `PFMERGE`, which the command itself does not. And it finds the keys
+/// of a stream read only if `STREAMS` comes once, with keys and ids after it.
+fn has_odd_keys(command: &Command) -> bool {
+    let parts: Vec<_> = command.0.split(|word| word.eq_ignore_ascii_case(b"STREAMS")).collect();
+    let is_plain = matches!(parts[..], [_, rest] if !rest.is_empty() && rest.len() % 2 == 0);
+    command.is("PFMERGE") && command.0.len() == 2 || command.is("XREAD XREADGROUP") && !is_plain
 }
 
 /// The peer finds keys for a count such as `1.5`, although the command itself refuses it.
 fn has_bad_count(command: &Command) -> bool {
     let position = match () {
         () if command.is("LMPOP ZMPOP SINTERCARD ZINTERCARD ZUNION ZINTER ZDIFF") => 1,
-        () if command.is("ZUNIONSTORE ZINTERSTORE ZDIFFSTORE") => 2,
+        () if command.is("ZUNIONSTORE ZINTERSTORE ZDIFFSTORE BLMPOP BZMPOP") => 2,
         () => return false,
     };
     let is_plain = |count: i64| command.0[position] == count.to_string().as_bytes();
