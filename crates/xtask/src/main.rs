@@ -5,7 +5,9 @@
 
 mod bench;
 mod clients;
+mod fuzz;
 mod image;
+mod sanitize;
 mod scan;
 mod shell;
 mod test;
@@ -54,6 +56,10 @@ enum Task {
         #[arg(allow_hyphen_values = true)]
         arguments: Vec<OsString>,
     },
+    /// Fuzz the parsers with libFuzzer
+    Fuzz(fuzz::Options),
+    /// Run the tests of the unsafe code under AddressSanitizer
+    Sanitize,
     /// Measure speed and memory beside Valkey, and run the criterion benchmarks
     Bench(bench::Options),
     /// Run clippy on every build of the Rust code, and the linters of the other languages
@@ -69,6 +75,8 @@ fn main() -> ExitCode {
         Task::Run { arguments } => run(&arguments),
         Task::Test { arguments } => test::run(&arguments),
         Task::Simulate { arguments } => simulate(&arguments),
+        Task::Fuzz(options) => fuzz::run(&options),
+        Task::Sanitize => sanitize::run(),
         Task::Bench(options) => bench::run(&options),
         Task::Lint => together(&[&clippy, &clients::lint]),
         Task::Reproduce(options) => image::reproduce(&options),
@@ -120,7 +128,8 @@ fn clippy() -> Result<()> {
     const DENY: [&str; 2] = ["--", "-Dwarnings"];
     tools::protoc()?;
     say("linting the code for SGX hardware");
-    cargo("clippy").args(["--workspace", "--all-targets", HARDWARE]).args(DENY).run()?;
+    let features = [HARDWARE, "--features=sealkv-fuzz/binary"];
+    cargo("clippy").args(["--workspace", "--all-targets"]).args(features).args(DENY).run()?;
     say("linting the code that takes its place in a plain build");
     cargo("clippy").args(["--workspace", "--all-targets"]).args(DENY).run()?;
     say("linting the code for the SGX target");
