@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::process::Command;
 
-use sealkv_testkit::{Process, is_installed};
+use sealkv_testkit::{Process, Valkey, Value, is_installed};
 
 use crate::Store;
 
@@ -31,4 +31,20 @@ fn redis_cli_loads_scans_and_finds_big_keys() {
     for part in ["3000 strings with 10893 bytes", "has 3000 items", "has 3000 members"] {
         assert!(report.contains(part), "{report}");
     }
+}
+
+#[test]
+fn valkey_benchmark_completes_its_default_run() {
+    let Some(benchmark) = Valkey::tool("valkey-benchmark") else { return };
+    let (store, mut benchmark) = (Store::start(), Command::new(benchmark));
+    benchmark.args(["-u", &store.url(), "--cacert", "ca.crt", "-n", "500", "--csv"]);
+    let benchmark = Process::run(store.equip(&mut benchmark));
+    assert_eq!((benchmark.exit_code(), benchmark.stderr().as_str()), (0, ""));
+    let report = benchmark.stdout();
+    for test in ["PING_INLINE", "ZPOPMIN", "LRANGE_600", "MSET", "XADD", "FUNCTION LOAD", "FCALL"] {
+        assert!(report.contains(test), "{test} is not in {report}");
+    }
+    let mut client = store.client();
+    assert_eq!(client.run("GET counter:__rand_int__"), Value::bulk("500"));
+    assert_eq!(client.run("XLEN mystream"), Value::Integer(500));
 }

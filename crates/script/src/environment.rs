@@ -53,6 +53,9 @@ pub(crate) struct Names {
     pub tostring: Val,
 }
 
+/// Valkey's second name for the table `redis`, which its tools use.
+const VALKEY_NAME: &str = "server";
+
 impl Environment {
     pub fn new(gc: &mut Gc) -> LuaResult<Self> {
         let mut builder =
@@ -65,6 +68,7 @@ impl Environment {
         builder.numbers(loader, redis::LOG_LEVELS)?;
         builder.version(loader)?;
         let at_load = builder.wrap("redis", loader)?;
+        builder.put(at_load, VALKEY_NAME, Val::Table(loader))?;
         for table in [globals, loader, at_load] {
             builder.gc.set_metatable(table, Some(guard));
         }
@@ -148,6 +152,7 @@ impl Builder<'_> {
         self.numbers(redis, redis::LOG_LEVELS)?;
         self.numbers(redis, redis::REPLICATION)?;
         self.version(redis)?;
+        self.put(globals, VALKEY_NAME, Val::Table(redis))?;
         let string = self.library(globals, "string", string::FUNCTIONS)?;
         self.gc.type_metatables[type_tag(names.string)] = Some(self.wrap("__index", string)?);
         Ok(globals)
