@@ -61,6 +61,8 @@ pub(crate) const POLICY_ITEMS: usize = 5_000;
 pub(crate) const LABEL_LEN: usize = KIB;
 /// What is kept of where scans of ordered databases go on: about ten thousand places.
 pub(crate) const BOOKMARK_BYTES: usize = MIB;
+/// How often `XREADGROUP` may name one stream. Each time reserves memory for all its new entries.
+pub(crate) const STREAM_REPEATS: usize = 8;
 /// The most steps that one command spends on a costly glob pattern.
 pub(crate) const GLOB_STEPS: usize = 1 << 22;
 

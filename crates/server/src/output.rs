@@ -92,6 +92,11 @@ impl Output {
         self.tail.capacity() - self.tail.len() >= len || self.grow(len)
     }
 
+    /// Notes that the reply cannot be finished.
+    pub fn lose(&mut self) {
+        self.lost = true;
+    }
+
     /// Why the spool stopped, if it has.
     pub fn fault(&self) -> Option<Fault> {
         self.fault

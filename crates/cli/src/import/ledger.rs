@@ -63,8 +63,12 @@ impl Ledger {
     }
 
     pub fn record(&mut self, item: Item, outcome: Outcome<Done>) -> Result<(), Failure> {
-        if let Ok(Done::Written | Done::WrittenFleeting) = outcome {
-            self.written.insert(fingerprint(item));
+        match outcome {
+            Ok(Done::Written | Done::WrittenFleeting) => _ = self.written.insert(fingerprint(item)),
+            Ok(Done::Deleted | Done::DeletedFleeting) => {
+                _ = self.written.remove(&fingerprint(item))
+            }
+            _ => {}
         }
         match outcome {
             Ok(Done::Matched) => self.tally.matched += 1,

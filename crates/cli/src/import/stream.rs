@@ -22,6 +22,8 @@ pub struct StreamWalk {
     deleted: Vec<Id>,
     /// What must follow the last entry.
     closing: Vec<Command>,
+    /// The arguments of the XSETID that comes last, when the stream has its true length.
+    set_id: Vec<Vec<u8>>,
     /// Redis 6 has no counters, so they are compared apart.
     counters: Option<Digest>,
 }
@@ -102,7 +104,7 @@ impl StreamWalk {
                 deleted,
             ]);
         }
-        self.closing.push(Command { name: "XSETID", arguments: set_id });
+        self.set_id = set_id;
 
         let (mut pending, mut has_all_pending) = (Vec::new(), true);
         for mut group in info.take("groups").items()? {
@@ -201,6 +203,7 @@ impl StreamWalk {
         if !self.deleted.is_empty() {
             commands.push(Command::new("XTRIM", &[b"MAXLEN", &decimal(self.entries_read)]));
         }
+        commands.push(Command { name: "XSETID", arguments: std::mem::take(&mut self.set_id) });
         self.stage = Stage::Done;
     }
 }

@@ -21,9 +21,10 @@ pub(crate) const FUNCTIONS: Functions = &[
 ];
 
 fn fold(frame: &mut Frame, combine: fn(u32, u32) -> u32) -> Returns {
-    frame.spend(frame.count)?;
     let mut result = bits(frame, 1)?;
     for at in (2..=frame.count).rev() {
+        // Reading a string as a number is work, which only this holds to the limit.
+        frame.spend(1)?;
         result = combine(result, bits(frame, at)?);
     }
     give(frame, result)

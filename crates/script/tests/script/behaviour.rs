@@ -1,7 +1,7 @@
 //! What cannot be recorded from Redis: the host's side, isolation, and where the two differ.
 
 use sealkv_budget::Budget;
-use sealkv_script::{Cause, Digest, Flags, Function, Source};
+use sealkv_script::{Cause, Digest, Flags, Function, Limits, Source};
 
 use crate::harness::{LIMITS, Sandbox};
 
@@ -212,4 +212,22 @@ fn a_long_function_runs_and_one_too_long_for_its_jumps_is_refused() {
     let names = ["a"; 200].join(",");
     let script = format!("local a while a do {} end", format!("{names} = a ").repeat(700));
     assert!(sandbox.eval(&script).contains("control structure too long"));
+}
+
+#[test]
+fn a_long_list_of_numbers_is_right_or_refused() {
+    let mut sandbox = Sandbox { limits: Limits { bytes: 1 << 20, ..LIMITS }, ..Sandbox::new() };
+    let replies = (500..2_000).step_by(100).map(|len| {
+        let numbers: Vec<_> = (1..=len).map(|number| number.to_string()).collect();
+        let reply = sandbox.eval(&format!("return ({{{}}})[{len}]", numbers.join(",")));
+        assert!(reply == format!(":{len}|") || reply.contains("memory limit"), "{len}: {reply}");
+        reply.starts_with(':')
+    });
+    assert!(matches!(replies.collect::<Vec<_>>()[..], [true, .., false]));
+}
+
+#[test]
+fn a_loops_variables_end_with_it() {
+    let script = "for i = 1, 1 do end for _ in pairs({}) do end ".repeat(60) + "return 1";
+    assert_eq!(Sandbox::new().eval(&script), ":1|");
 }

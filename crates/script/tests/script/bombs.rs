@@ -61,6 +61,7 @@ const TIME: &[&str] = &[
     "table.insert(t, -2^31, 1) t = nil",
     "for i = 1, 60 do t = {t, t} end return t",
     "while true do redis.call('ping') end",
+    "big = ('0'):rep(9e5) for i = 1, 7990 do t[i] = big end bit.band(unpack(t))",
 ];
 
 /// Each does much work for few instructions. It must trip long before its loop ends.
@@ -79,6 +80,10 @@ const HIDDEN_WORK: &[(&str, &str)] = &[
     ("for i = 1, 5e3 do t[i] = i end", "table.insert(t, 1, table.remove(t, 1))"),
     ("for i = 1, 5e3 do t[i] = {} end", "collectgarbage()"),
     ("for i = 1, 5e3 do t[i] = i end for i = 1, 5e3 do t[i] = nil end", "next(t)"),
+    (
+        "for i = 1, 2^12 do t[i] = true end for i = 18, 0, -1 do t[(2^12 + 1) * 2^i] = true end",
+        "local _ = #t",
+    ),
     // These keys all have the same hash.
     (
         "for i = 1, 500 do t[struct.unpack('d', struct.pack('II', i, 2^30 - i))] = 1 end \
@@ -139,6 +144,7 @@ fn the_compiler_is_charged_too() {
         ("return '", "\u{e9}", "\n"),
         ("return 1", "0", "x"),
         (&format!("local {name} "), &upvalues, ""),
+        (&until, &captures, "end"),
     ];
     let mut sandbox = limited(SMALL);
     for (start, piece, end) in shapes {

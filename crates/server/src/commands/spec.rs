@@ -61,6 +61,8 @@ pub(crate) mod flag {
     pub const WHILE_SUBSCRIBED: Flags = 1 << 15;
     /// It runs a script, which may write.
     pub const RUNS_SCRIPT: Flags = 1 << 16;
+    /// It may need more memory, though Redis lets it run at the limit. `EXEC` reserves for it.
+    pub const SHIFTS: Flags = 1 << 17;
 }
 
 /// Which arguments are keys, and what is done with them.

@@ -130,8 +130,11 @@ fn shards_for(call: &mut Call<'_, '_>, transaction: &Transaction) -> Shards {
 /// Refuses the whole transaction if there is no room for what its arguments bring.
 fn reserve(call: &mut Call<'_, '_>, transaction: &Transaction) -> Outcome {
     let may_write = |command: &Command| command.has(RUNS_SCRIPT) && !command.has(READ);
-    let growing =
-        || transaction.commands().filter(|(it, _)| it.command.has(GROWS) || may_write(&it.command));
+    let growing = || {
+        transaction
+            .commands()
+            .filter(|(it, _)| it.command.has(GROWS | SHIFTS) || may_write(&it.command))
+    };
     let has_script = growing().any(|(listed, _)| may_write(&listed.command));
     let start = if has_script { (SCRIPT_WRITES, SCRIPT_BYTES) } else { (0, 0) };
     let (writes, bytes) = growing().fold(start, |(writes, bytes), (_, args)| {

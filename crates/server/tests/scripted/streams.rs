@@ -143,3 +143,19 @@ fn rough_trimming_removes_ten_thousand_entries_at_a_time() {
         assert_eq!(host.run(client, "XTRIM s MAXLEN ~ 1"), Value::Integer(removed));
     }
 }
+
+#[test]
+fn naming_a_key_again_and_again_multiplies_no_work() {
+    let mut host = Host::serving(1, open_policy());
+    let client = host.connect();
+    run(&mut host, client, "XADD s 1 f v; XGROUP CREATE s g 0; PFADD h a b");
+    let read = |count| {
+        format!("XREADGROUP GROUP g c STREAMS {}{}", "s ".repeat(count), "> ".repeat(count))
+    };
+    assert_eq!(host.refusal(client, &read(9)), "ERR");
+    assert_eq!(host.run(client, &read(8)).items().len(), 1);
+
+    let hits = host.info(client, "keyspace_hits");
+    assert_eq!(host.run(client, &format!("PFCOUNT{}", " h".repeat(1_000))), Value::Integer(2));
+    assert_eq!(host.info(client, "keyspace_hits"), hits + 1);
+}

@@ -44,7 +44,7 @@ impl Keyspace<'_> {
             return Err(Error::TooLong);
         }
         // Reservations do not add up, and nor do a tree's needs.
-        all.sort_unstable_by_key(|claims| (claims.shard, claims.tree.to_bytes()));
+        all.sort_unstable_by_key(Claims::place);
         for of_shard in all.chunk_by(|a, b| a.shard == b.shard) {
             let Storage { cache, forest, .. } = &mut self.numbered(of_shard[0].shard).storage;
             let mut need = Need::default();
@@ -59,11 +59,14 @@ impl Keyspace<'_> {
 }
 
 impl Claims {
-    /// Whether a stream comes twice among claims that have been reserved.
-    pub fn any_repeat(reserved: &[Self]) -> bool {
-        reserved
-            .windows(2)
-            .any(|pair| (pair[0].shard, pair[0].tree) == (pair[1].shard, pair[1].tree))
+    /// How often the commonest stream comes among `all`, which it sorts to tell.
+    pub fn most_repeats(all: &mut [Self]) -> usize {
+        all.sort_unstable_by_key(Self::place);
+        all.chunk_by(|a, b| a.place() == b.place()).map(<[_]>::len).max().unwrap_or(0)
+    }
+
+    fn place(&self) -> (usize, [u8; Tree::LEN]) {
+        (self.shard, self.tree.to_bytes())
     }
 
     /// The lengths of each new row's key and value.

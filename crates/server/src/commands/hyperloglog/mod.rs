@@ -4,6 +4,7 @@ mod estimate;
 mod sketch;
 mod sparse;
 
+use sealkv_budget::Buffer;
 use sealkv_engine::Entry;
 
 use super::prelude::*;
@@ -16,12 +17,23 @@ pub(super) const COMMANDS: &[Command] = &Command::all_in(Category::HyperLogLog, 
     Command::new("pfmerge", -2, WRITE | GROWS, &[Keys::At(1, Both), Keys::From(2, 1, Read)], pfmerge, "destination [source ...]"),
 ]);
 
+const FEW_ELEMENTS: usize = 64;
+
 fn pfadd(call: &mut Call<'_, '_>) -> Outcome {
     let old = load(call.entry(1)?.0)?;
     let (mut sketch, mut changed) = (old.clone().unwrap_or_default(), old.is_none());
+    // Finding a register in the sparse form takes a scan, which few of many elements need.
+    let mut known = Vec::new();
+    if call.args.len() > FEW_ELEMENTS && !sketch.is_dense() {
+        known.resize(REGISTERS, 0);
+        sketch.merge_into(&mut known)?;
+    }
     for element in call.args.from(2) {
         let (register, value) = estimate::place(element);
-        changed |= sketch.raise(register, value)?;
+        if known.get(register).is_none_or(|&known| value > known) {
+            changed |= sketch.raise(register, value)?;
+            known.get_mut(register).into_iter().for_each(|known| *known = value);
+        }
     }
     if changed {
         save(call, old, sketch)?;
@@ -74,7 +86,15 @@ fn count_one(call: &mut Call<'_, '_>, old: Sketch) -> Outcome<i64> {
 /// The greatest value of each register among all the keys, and whether any of them is dense.
 fn union(call: &mut Call<'_, '_>) -> Outcome<(Vec<u8>, bool)> {
     let (mut registers, mut any_dense) = (vec![0; REGISTERS], false);
-    for position in 1..call.args.len() {
+    // A short request could otherwise have one key read a million times.
+    let (args, mut positions) = (call.args, Buffer::new(call.budget()));
+    (1..args.len()).try_for_each(|position| positions.push(position))?;
+    positions.sort_unstable_by_key(|&position| (args.at(position), position));
+    for same in positions.chunk_by_mut(|&a, &b| args.at(a) == args.at(b)) {
+        same[1..].fill(0);
+    }
+    positions.sort_unstable();
+    for &position in positions.iter().filter(|&&position| position > 0) {
         if let Some(sketch) = load(call.lookup(position)?.0)? {
             sketch.merge_into(&mut registers)?;
             any_dense |= sketch.is_dense();

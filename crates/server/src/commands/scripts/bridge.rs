@@ -58,7 +58,9 @@ impl<'b, 's> Bridge<'b, 's> {
         })?;
         if command.keys(args).any(|(key, _)| key.len() > MAX_KEY_LEN) {
             return Err(KEY_TOO_LONG);
-        } else if command.has(WRITE | CHANNELS) && !self.conduct.may_write {
+        } else if (command.has(WRITE | CHANNELS) || command.name == "pfcount")
+            && !self.conduct.may_write
+        {
             return Err(Failure::Fixed(
                 "ERR Write commands are not allowed from read-only scripts.",
             ));

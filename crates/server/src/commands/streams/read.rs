@@ -9,6 +9,7 @@ use sealkv_resp::{Header, Protocol};
 
 use super::{count, first, ids};
 use crate::commands::prelude::*;
+use crate::limits::STREAM_REPEATS;
 use crate::session::{Awaited, Terms};
 
 /// What `>` stands for. No entry follows this id, so as in Redis it has no other use.
@@ -65,11 +66,15 @@ pub(super) fn xreadgroup(call: &mut Call<'_, '_>) -> Outcome {
         let entries = if delivers { request.after(call, &stream, group.last_id)?.len() } else { 0 };
         claims.push(call.claims(&stream, &group, request.consumer, entries)?)?;
     }
+    let repeats = Claims::most_repeats(&mut claims);
+    if repeats > STREAM_REPEATS {
+        return Err(format!("ERR a stream cannot be named more than {STREAM_REPEATS} times").into());
+    }
     call.keyspace.reserve_claims(&mut claims)?;
 
     // The whole reply is written before anything changes, unless a key comes twice: its second
     // part then depends on what the first did.
-    let step = if Claims::any_repeat(&claims) { 1 } else { request.keys.len() };
+    let step = if repeats > 1 { 1 } else { request.keys.len() };
     let mut served = 0;
     for start in request.keys.clone().step_by(step) {
         let mut keys = start..start + step;
@@ -80,9 +85,8 @@ pub(super) fn xreadgroup(call: &mut Call<'_, '_>) -> Outcome {
         }
         match written.and_then(|()| Ok(call.out.check()?)) {
             // An error would deny what is done. With its reply lost, the connection is closed.
-            Err(Failure::Engine(Error::OverBudget))
-                if start > request.keys.start && call.out.check().is_err() =>
-            {
+            Err(Failure::Engine(Error::OverBudget)) if start > request.keys.start => {
+                call.out.lose();
                 break;
             }
             written => written?,
