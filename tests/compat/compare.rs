@@ -34,7 +34,7 @@ pub fn agree(command: &Command, ours: &Value, theirs: &Value) -> bool {
         }
         ("XINFO" | "XPENDING", ..) => agree_on_stream(b"", ours, theirs),
         (name, ..) if name.trim_start_matches('B').starts_with('Z') => {
-            with_plain_scores(ours) == with_plain_scores(theirs)
+            agree_on_scores(ours, theirs)
         }
         _ => false,
     }
@@ -71,17 +71,23 @@ fn agree_on_stream(field: &[u8], ours: &Value, theirs: &Value) -> bool {
 }
 
 /// sealkv has no score of `-0`, and the peer's last digit of a long one is not always the best.
-fn with_plain_scores(reply: &Value) -> Value {
-    let plain = |text: &str| {
-        let number = text.parse::<f64>().ok();
-        let is_loose = text == "-0" || text.len() > if text.contains('.') { 16 } else { 19 };
-        number.filter(|_| is_loose).map_or(text.into(), |number| (number + 0.0).to_string())
+fn agree_on_scores(ours: &Value, theirs: &Value) -> bool {
+    let is_loose =
+        |text: &str| text == "-0" || text.len() > if text.contains('.') { 16 } else { 19 };
+    let same = |ours: &str, theirs: &str| {
+        (is_loose(ours) || is_loose(theirs))
+            && ours.parse().is_ok_and(|number: f64| theirs.parse() == Ok(number))
     };
-    match reply {
-        Value::Array(items) => Value::Array(items.iter().map(with_plain_scores).collect()),
-        Value::Bulk(text) if text.is_ascii() => Value::bulk(plain(reply.text())),
-        Value::Double(text) => Value::Double(plain(text)),
-        other => other.clone(),
+    match (ours, theirs) {
+        _ if ours == theirs => true,
+        (Value::Array(ours), Value::Array(theirs)) if ours.len() == theirs.len() => {
+            ours.iter().zip(theirs).all(|(ours, theirs)| agree_on_scores(ours, theirs))
+        }
+        (Value::Bulk(a), Value::Bulk(b)) if a.is_ascii() && b.is_ascii() => {
+            same(ours.text(), theirs.text())
+        }
+        (Value::Double(ours), Value::Double(theirs)) => same(ours, theirs),
+        _ => false,
     }
 }
 

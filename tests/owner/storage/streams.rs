@@ -1,4 +1,4 @@
-//! Streams, through a restart and through `sealkv export`.
+//! Streams and functions, through a restart and through `sealkv export`.
 
 use std::process::Command;
 
@@ -14,12 +14,15 @@ const SAMPLE: &str = "XADD s 1 a 1; XADD s 2 b 2 c 3; XADD s 3 d 4; XADD s 4 e 5
     COPY s trimmed; XDEL s 3; SAVE; COPY s emptied; XTRIM emptied MAXLEN 0; XSETID s 9-9 ENTRIESADDED 50; \
     XGROUP CREATE empty g $ MKSTREAM; PEXPIREAT s 99999999999000";
 
-/// All of each key, but for its tree's size and when its consumers came.
+const LIBRARY: &str = "#!lua name=kept\nredis.register_function('seven', function() return 7 end)";
+
+/// All of each key, but for its tree's size, when its consumers came, and lags, which Valkey
+/// works out in another way.
 fn contents(client: &mut Client) -> Vec<Value> {
     fn kept(reply: &Value) -> Value {
         let Value::Array(items) = reply else { return reply.clone() };
-        let dropped =
-            ["radix-tree-keys", "radix-tree-nodes", "seen-time", "active-time"].map(Value::bulk);
+        let dropped = ["radix-tree-keys", "radix-tree-nodes", "seen-time", "active-time", "lag"]
+            .map(Value::bulk);
         let pairs = items.chunks(2).filter(|pair| !dropped.contains(&pair[0]));
         Value::Array(pairs.flatten().map(kept).collect())
     }
@@ -33,6 +36,7 @@ fn streams_survive_a_restart_and_an_export_with_their_groups() {
     let mut store = quick_owner().deploy();
     let mut client = store.admin();
     SAMPLE.split("; ").for_each(|line| assert_eq!(client.run(line).error_word(), None, "{line}"));
+    assert_eq!(client.call(&["FUNCTION", "LOAD", LIBRARY]), Value::bulk("kept"));
     let before = contents(&mut client);
     store.stop();
     store.start_again();
@@ -47,4 +51,5 @@ fn streams_survive_a_restart_and_an_export_with_their_groups() {
     shell.args(["-c", &pipe]).args([binary(), cli]).current_dir(store.owner.path(""));
     assert_has(&Process::output(&shell), &["errors: 0"]);
     assert_eq!(contents(&mut valkey.client()), before);
+    assert_eq!(valkey.client().run("FCALL seven 0"), Value::Integer(7));
 }

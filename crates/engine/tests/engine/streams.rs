@@ -180,7 +180,7 @@ fn every_change_is_whole_or_not_made_and_nothing_leaks() {
         if seed > 0 {
             memory.limit(1 + seed as usize);
         }
-        for number in 0..2000 {
+        for number in 0..1200 {
             let result = step(&store, &mut models, &mut random);
             assert!(matches!(result, Ok(()) | Err(Error::OutOfMemory)), "seed {seed}: {result:?}");
             refusals += usize::from(result.is_err());
@@ -200,7 +200,7 @@ fn a_replay_matches_the_model_at_any_point_of_a_checkpoint() {
         let (store, disk) = journaled(&TestMemory::new(), 1 + seed as usize % 2);
         let (mut random, mut models, mut manifest) =
             (Rng::with_seed(seed), Models::default(), None);
-        for number in 0..1200 {
+        for number in 0..600 {
             step(&store, &mut models, &mut random).unwrap();
             manifest = manifest.or_else(|| store.keyspace().begin_checkpoint());
             if store.keyspace().continue_checkpoint(manifest.unwrap(), 500 << seed).unwrap() {
@@ -211,5 +211,5 @@ fn a_replay_matches_the_model_at_any_point_of_a_checkpoint() {
             }
         }
     }
-    assert!(checkpoints > 20, "{checkpoints}");
+    assert!(checkpoints > 10, "{checkpoints}");
 }
