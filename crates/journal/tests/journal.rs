@@ -138,6 +138,24 @@ fn a_head_with_another_hash_is_refused() {
     assert!(matches!(read(&files, &head), Err(Refusal::Damaged(..))));
 }
 
+/// Only the chain tells them apart if two segments ever get the same salt, and so the same key.
+#[test]
+fn a_batch_opens_only_after_the_very_batches_that_came_before_it() {
+    let [(one, _), (mut two, head)] = [b'a', b'b'].map(|first| {
+        let disk = TestDisk::with(Files::new());
+        let mut writer = Writer::new(disk.clone(), STORE, TERM, key(1), None, |salt| salt.fill(1));
+        let [_, head] = [first, b'z'].map(|byte| {
+            writer.append(&[byte; 10]);
+            writer.head(0).unwrap()
+        });
+        (settle(&disk), head)
+    });
+    assert!(read(&two, &head).is_ok());
+    let (file, first) = (*one.keys().next().unwrap(), HEADER_LEN..HEADER_LEN + BATCH_LEN);
+    two.get_mut(&file).unwrap()[first.clone()].copy_from_slice(&one[&file][first.clone()]);
+    assert_eq!(read(&two, &head), Err(Refusal::Damaged(file, first.end as u64)));
+}
+
 #[test]
 fn the_same_bytes_are_never_sealed_alike_and_never_show() {
     let [(one, file, _), (two, other, _)] = [(); 2].map(|()| three_batches());

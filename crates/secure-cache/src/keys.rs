@@ -49,3 +49,18 @@ impl KeyedHash {
         u128::from_le_bytes(self.0.finalize_reset().into_bytes().into()) as u64
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+
+    #[test]
+    fn no_two_purposes_or_shards_share_a_key() {
+        let root = RootKey::new([9; 16]);
+        let purposes = [Purpose::Seal, Purpose::Tree, Purpose::Hash];
+        let keys = purposes.map(|purpose| [0, 1].map(|shard| root.derive(purpose, shard)));
+        assert_eq!(BTreeSet::from_iter(keys.as_flattened()).len(), 6);
+    }
+}

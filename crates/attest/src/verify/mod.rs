@@ -16,6 +16,8 @@ mod collateral;
 mod quote;
 mod refusal;
 mod rules;
+#[cfg(test)]
+mod tests;
 
 use std::time::SystemTime;
 

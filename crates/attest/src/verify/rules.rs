@@ -140,6 +140,18 @@ mod tests {
     }
 
     #[test]
+    fn a_platform_needs_an_allowed_status_and_no_other_advisory() {
+        let rules = Rules { advisories: vec!["INTEL-SA-1".into()], ..Rules::default() };
+        let check = |status: &str, advisory: &str| {
+            let (status, advisories) = (status.into(), vec![advisory.into()]);
+            rules.check_platform(&Platform::Sgx { status, advisories })
+        };
+        assert_eq!(check("UpToDate", "INTEL-SA-1"), Ok(()));
+        assert!(matches!(check("OutOfDate", "INTEL-SA-1"), Err(Refusal::Status { .. })));
+        assert!(matches!(check("UpToDate", "INTEL-SA-2"), Err(Refusal::Advisories { .. })));
+    }
+
+    #[test]
     fn a_signer_needs_its_key_its_product_and_its_version() {
         let signers = vec![
             Signer { mrsigner: [2; 32], product_id: 7, min_svn: 3 },

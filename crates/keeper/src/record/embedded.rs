@@ -68,3 +68,17 @@ impl Place for Embedded {
         })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_swap_from_anything_but_what_is_there_changes_nothing() {
+        let dir = tempfile::tempdir().unwrap();
+        let mut place = Embedded::at(dir.path().join("record"));
+        assert!(place.swap(None, b"one").unwrap());
+        assert!(!place.swap(None, b"two").unwrap() && !place.swap(Some(b"two"), b"three").unwrap());
+        assert_eq!(place.get().unwrap().unwrap(), b"one");
+    }
+}

@@ -246,6 +246,8 @@ pub(crate) fn unix_millis(time: SystemTime) -> u64 {
 
 #[cfg(test)]
 mod tests {
+    use std::sync::{Arc, Mutex};
+
     use sealkv_policy::record::{Position, Segment};
 
     use super::*;
@@ -254,6 +256,33 @@ mod tests {
         let segment = Segment { first: 0, generation: 1, digest: [1; 32] };
         let end = Position { segment, sequence, hash: [2; 32] };
         Commit { ticket: 1, head: Some(Head { manifest: segment, end, unix_millis: 5 }), last }
+    }
+
+    /// A place that several keepers share, as they do etcd.
+    impl Place for Arc<Mutex<Embedded>> {
+        fn name(&self) -> String {
+            self.lock().unwrap().name()
+        }
+
+        fn get(&mut self) -> Outcome<Option<Vec<u8>>> {
+            self.lock().unwrap().get()
+        }
+
+        fn swap(&mut self, old: Option<&[u8]>, new: &[u8]) -> Outcome<bool> {
+            self.lock().unwrap().swap(old, new)
+        }
+    }
+
+    #[test]
+    fn a_keeper_that_another_has_overtaken_records_nothing() {
+        let dir = tempfile::tempdir().unwrap();
+        RecordBook::create(dir.path()).unwrap();
+        let place = Arc::new(Mutex::new(Embedded::at(dir.path().join(EMBEDDED_FILE))));
+        let [mut old, mut new] = [(); 2].map(|()| RecordBook::at(place.clone()));
+        let term = old.begin_term(100).unwrap()[1].term;
+        let [_, record] = new.begin_term(100).unwrap();
+        assert!(matches!(old.commit(term, &commit(10, false)), Err(RecordError::Fenced { .. })));
+        assert_eq!(new.read().unwrap(), record);
     }
 
     #[test]

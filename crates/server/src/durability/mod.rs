@@ -195,6 +195,10 @@ impl Server {
                 Failure::Fixed("FENCED a newer enclave has taken this store over")
             }
             _ if self.vault.is_stopping() => Failure::Fixed("LOCKED the store is shutting down"),
+            // An honest host can cause these, and no check has failed.
+            (_, Some(Notice::Unreadable | Notice::Unsuited), _) => {
+                Failure::Fixed("LOCKED the store could not load its files, and has stopped")
+            }
             (_, Some(_), _) => {
                 Failure::Fixed("TAMPERED the host's files were refused, so the store has stopped")
             }

@@ -40,6 +40,18 @@ fn no_reply_shows_a_write_before_both_the_disk_and_the_keeper_have_it() {
 }
 
 #[test]
+fn news_of_free_space_is_not_taken_for_a_sync() {
+    let mut host = Host::serving(1, storing_policy(Durable));
+    let client = host.connect();
+    host.disk_hangs = true;
+    assert_eq!(host.exchange(client, b"SET k v\r\n"), []);
+    host.tell(client, |_| Event::Disk(Report { synced: 0, free: 1 << 30 }));
+    assert_eq!(host.exchange(client, b""), []);
+    host.disk_hangs = false;
+    assert_eq!(host.exchange(client, b""), [Value::ok()]);
+}
+
+#[test]
 fn everysec_answers_at_once_and_stores_within_a_second() {
     let mut host = Host::serving(1, storing_policy(EverySecond));
     let client = host.connect();
@@ -178,8 +190,10 @@ fn a_key_that_was_reported_expired_stays_so_when_the_keepers_clock_runs_back() {
     host.wait(2_000);
     assert_eq!(host.run(client, "EXISTS k"), Value::Integer(0));
     host.run(client, "SET other v");
+    let time = host.run(client, "TIME");
     host.keeper.time -= 60_000;
     assert_stored(&host, "EXISTS k", Value::Integer(0));
+    assert_stored(&host, "TIME", time);
 }
 
 #[test]

@@ -50,7 +50,8 @@ fn assert_refused(host: &Host, offered: Files, notice: Notice) {
     refused.wait(1_000);
     assert_eq!(refused.notices, [notice]);
     let client = refused.connect();
-    assert_eq!(refused.refusal(client, "GET balance"), "TAMPERED");
+    let word = if notice == Unsuited { "LOCKED" } else { "TAMPERED" };
+    assert_eq!(refused.refusal(client, "GET balance"), word);
     assert!(refused.files() == offered, "a refused start changed the files");
 
     let mut right = host.start_again(host.files(), durable());
@@ -141,6 +142,8 @@ fn a_newer_format_and_an_unreadable_disk_are_refused_as_such() {
     unlucky.disk.state().unreadable = true;
     unlucky.provision(durable());
     assert_eq!(unlucky.notices, [Notice::Unreadable]);
+    let client = unlucky.connect();
+    assert_eq!(unlucky.refusal(client, "GET balance"), "LOCKED");
 }
 
 #[test]
@@ -165,6 +168,8 @@ fn of_two_instances_only_the_newest_acknowledges_writes() {
                 } else if hears_keeper {
                     assert_eq!(replies[0].error_word(), Some("FENCED"));
                     assert_eq!(old.notices, [Serving, Fenced]);
+                    let late = old.connect();
+                    assert_eq!(old.refusal(late, "GET unchanged"), "FENCED");
                 } else {
                     assert_eq!(replies, []);
                 }

@@ -1,0 +1,223 @@
+//! Holds what clients saw to what `docs/durability.md` promises.
+//!
+//! Each enclave's history must be linearizable, and start from what the one before it left:
+//!
+//! | Durability | It leaves |
+//! |---|---|
+//! | `strict`, `durable` | All that any reply showed, even one that came after it was replaced. |
+//! | `everysec` | Its data at some point, no earlier than all that it said was stored. |
+//! | `none` | Nothing. |
+//!
+//! An enclave that was replaced, or hears no keeper, may answer only as far as its lease goes.
+
+mod model;
+mod operation;
+mod search;
+mod stream;
+#[cfg(test)]
+mod tests;
+
+use sealkv_policy::{Durability, Lease};
+
+use crate::Checked;
+use crate::network::LinkId;
+use crate::timeline::{EPOCH, Moment};
+use crate::workload::{Command, DATABASES, Form, Request};
+use model::Database;
+pub use operation::{Answer, Operation};
+use search::{States, Task};
+
+/// Every key, value and data key holds this. Ciphertext does so by chance once in 2^64 bytes.
+pub const SECRET: &str = "s3cr3t::";
+
+pub fn shows_secret(bytes: &[u8]) -> bool {
+    memchr::memmem::find(bytes, SECRET.as_bytes()).is_some()
+}
+
+pub struct History {
+    durability: Durability,
+    lease: Lease,
+    /// In the order that they were sent.
+    pub operations: Vec<Operation>,
+    pub enclaves: Vec<Life>,
+}
+
+/// What is known of one enclave.
+#[derive(Clone, Copy, Default)]
+pub struct Life {
+    /// When the record gave it its term, and when it gave the next.
+    pub began: Option<Moment>,
+    pub replaced: Option<Moment>,
+    /// All that it had answered before this would survive a crash.
+    pub stored_before: Moment,
+    pub has_false_clock: bool,
+    /// How many commands it has served since each of two moments, with no lease from after them.
+    unheard: (Moment, usize),
+    stale: usize,
+}
+
+impl History {
+    pub fn new(durability: Durability, lease: Lease) -> Self {
+        Self { durability, lease, operations: Vec::new(), enclaves: Vec::new() }
+    }
+
+    /// Notes that a request is being sent, and returns its number.
+    pub fn begin(&mut self, enclave: usize, link: LinkId, request: Request, sent: Moment) -> usize {
+        let (ended, answer) = (Moment::NEVER, Answer::Unknown);
+        let operation = Operation {
+            enclave,
+            link,
+            request,
+            sent,
+            ended,
+            answer,
+            is_stored: false,
+            is_announced: false,
+        };
+        self.operations.push(operation);
+        self.operations.len() - 1
+    }
+
+    /// Notes an answer. `heard` is when its enclave was last given bytes from a keeper, if known.
+    pub fn finish(
+        &mut self,
+        number: usize,
+        answer: Answer,
+        now: Moment,
+        heard: Option<Moment>,
+    ) -> Checked {
+        let operation = &mut self.operations[number];
+        (operation.answer, operation.ended) = (answer, now);
+        match operation.request.form {
+            _ if !operation.is_answered() => Ok(()),
+            Form::Storage => {
+                self.note_stored(number);
+                Ok(())
+            }
+            _ => self.check_lease(number, heard),
+        }
+    }
+
+    /// How many writes to a database have had no answer, and no audit since they ended.
+    pub fn doubts(&self, db: usize) -> usize {
+        let own = || self.operations.iter().filter(|it| it.request.db == db);
+        let audit = own().rfind(|it| it.request.form == Form::Audit && it.is_answered());
+        let open = own().filter(|it| audit.is_none_or(|audit| it.ended > audit.sent));
+        open.filter(|it| it.answer == Answer::Unknown && it.steps().next().is_some()).count()
+    }
+
+    /// Notes that a subscriber has had a message.
+    pub fn announce(&mut self, message: &str) -> Checked {
+        let publishes = |it: &Command| *it[0] == *"PUBLISH" && *it[2] == *message;
+        let operation =
+            self.operations.iter_mut().rfind(|it| it.request.commands.iter().any(publishes));
+        operation.ok_or("a subscriber had a message that nobody published")?.is_announced = true;
+        Ok(())
+    }
+
+    /// Notes that nothing more from this link can take effect.
+    pub fn close(&mut self, link: LinkId, now: Moment) {
+        for operation in self.operations.iter_mut().filter(|it| it.link == link) {
+            operation.ended = operation.ended.min(now);
+        }
+    }
+
+    /// Notes that the record has a new term, which `enclave` may be about to take up.
+    pub fn begin_term(&mut self, enclave: Option<usize>, now: Moment) {
+        for life in self.enclaves.iter_mut().filter(|life| life.began.is_some()) {
+            life.replaced.get_or_insert(now);
+        }
+        if let Some(life) = enclave.map(|enclave| &mut self.enclaves[enclave]) {
+            (life.began, life.replaced) = (Some(now), None);
+        }
+    }
+
+    /// Checks the whole history.
+    pub fn check(&self) -> Checked {
+        let is_false = |it: &&Operation| it.is_announced && it.answer == Answer::Refused;
+        if let Some(operation) = self.operations.iter().find(is_false) {
+            return Err(format!("a subscriber heard of what was refused: {operation}"));
+        }
+        let mut order: Vec<_> = (0..self.enclaves.len()).collect();
+        order.sort_by_key(|&enclave| self.enclaves[enclave].began);
+        let empty = || States::from([(Database::default().digest(), Database::default())]);
+        for db in 0..DATABASES {
+            let mut states = empty();
+            for &enclave in &order {
+                let own = self.operations.iter().filter(|it| {
+                    (it.enclave, it.request.db) == (enclave, db)
+                        && it.request.form != Form::Storage
+                        && it.steps().next().is_some()
+                });
+                let tasks: Vec<_> = own.filter_map(|operation| self.task(operation)).collect();
+                let left = search::successors(states, &tasks)?;
+                states = if self.durability == Durability::None { empty() } else { left };
+            }
+        }
+        Ok(())
+    }
+
+    /// None if its enclave never had a term, and so can have run nothing.
+    fn task<'a>(&self, operation: &'a Operation) -> Option<Task<'a>> {
+        let life = self.enclaves[operation.enclave];
+        // The time is the keeper's, from a heartbeat that is still good, and what the host adds.
+        let leased = operation.sent.millis.saturating_sub(self.lease.millis);
+        let earliest = life.began?.millis.max(if life.has_false_clock { 0 } else { leased });
+        let any_lied = self.enclaves.iter().any(|life| life.has_false_clock);
+        let latest = operation.ended.millis + u64::from(any_lied) * self.lease.clock_cap_millis;
+        let was_stored = operation.is_stored || operation.ended < life.stored_before;
+        let must_survive =
+            self.durability != Durability::EverySecond || (operation.is_answered() && was_stored);
+        Some(Task { operation, times: EPOCH + earliest..=EPOCH + latest, must_survive })
+    }
+
+    fn note_stored(&mut self, number: usize) {
+        let (earlier, [said, ..]) = self.operations.split_at_mut(number) else { return };
+        match said.steps().next().and_then(|(command, reply)| Some((&*command[0], reply?))) {
+            Some((_, reply)) if reply.error_word().is_some() => {}
+            Some(("SAVE", _)) => {
+                let life = &mut self.enclaves[said.enclave];
+                life.stored_before = life.stored_before.max(said.sent);
+            }
+            Some(("WAITAOF", _)) => {
+                for operation in earlier.iter_mut().filter(|it| it.link == said.link) {
+                    let writes = operation.steps().any(|(it, _)| model::surely_writes(it));
+                    operation.is_stored |= writes;
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn check_lease(&mut self, number: usize, heard: Option<Moment>) -> Checked {
+        let operation = &self.operations[number];
+        let (life, lease) = (&mut self.enclaves[operation.enclave], self.lease);
+        let (sent, commands) = (operation.sent, operation.request.commands.len() + 1);
+        if life.began.is_none() {
+            return Err(format!("an enclave with no term answered: {operation}"));
+        }
+        let has_false_clock = life.has_false_clock;
+        let within_lease = |since: Moment, served: &mut usize, what| {
+            *served += commands;
+            let is_late = !has_false_clock && sent.millis > since.millis + lease.millis;
+            if is_late || *served as u64 > lease.requests {
+                let when = since.millis;
+                return Err(format!("it outlasted its lease, {what} at {when} ms: {operation}"));
+            }
+            Ok(())
+        };
+        if let Some(heard) = heard.filter(|&heard| heard < sent) {
+            if life.unheard.0 != heard {
+                life.unheard = (heard, 0);
+            }
+            within_lease(heard, &mut life.unheard.1, "having last heard a keeper")?;
+        }
+        match life.replaced.filter(|&replaced| replaced < sent) {
+            Some(_) if self.durability == Durability::Strict => {
+                Err(format!("a replaced enclave answered in strict: {operation}"))
+            }
+            Some(replaced) => within_lease(replaced, &mut life.stale, "having been replaced"),
+            None => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,213 @@
+//! The owner's side: the files and the record that keepers share, and each keeper's machine.
+
+use std::io::{self, ErrorKind};
+use std::path::Path;
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+
+use fastrand::Rng;
+use sealkv_attest::verify::Socket;
+use sealkv_keeper::document::{Document, FileError};
+use sealkv_keeper::record::{Outcome, Place, RecordBook};
+use sealkv_keeper::settings::{Context, Settings};
+use sealkv_keeper::{Admits, Credentials, Keeper, Overrides, Surroundings};
+use sealkv_policy::message::DataKey;
+use sealkv_policy::record::Record;
+
+use crate::check::SECRET;
+use crate::network::Pipe;
+use crate::plan::Plan;
+use crate::timeline::{EPOCH, Millis};
+use crate::workload::ORDERED_DATABASES;
+
+/// The image that the policy allows.
+pub const MRENCLAVE: [u8; 32] = [0x11; 32];
+pub const SERVER_NAME: &str = "store.example";
+const ADMITS: Admits = Admits { simulated: true, debug: false };
+/// Later than any real clock, so that the first lineage does not depend on one.
+const LINEAGE: u64 = 1 << 50;
+
+#[derive(Clone)]
+pub struct Owner {
+    pub credentials: Arc<Credentials>,
+    state: Arc<Mutex<State>>,
+}
+
+pub struct State {
+    pub now: Millis,
+    pub policy: String,
+    /// Whether the host takes connections, and the one that a keeper has just made.
+    pub is_reachable: bool,
+    pub dialled: Option<Pipe>,
+    /// Until when each keeper believes that it leads.
+    pub leads_until: [Millis; 2],
+    /// Until then, some uses of the record fail, and a swap that fails may still have been made.
+    pub shaky_until: Millis,
+    /// With some, work that is given to the background ends up here, and is never done.
+    pub stalled: Option<Vec<Box<dyn FnOnce() + Send>>>,
+    record: Option<Vec<u8>>,
+    data_keys: Vec<DataKey>,
+    cache_bytes: u64,
+    began: Instant,
+    rng: Rng,
+}
+
+/// One keeper's view of the owner's side. With no number, that of an observer whom no fault reaches.
+struct Machine(Owner, Option<usize>);
+
+impl Owner {
+    pub fn new(plan: &Plan) -> Self {
+        let state = State {
+            now: 0,
+            policy: policy(plan),
+            is_reachable: false,
+            dialled: None,
+            leads_until: [Millis::MAX, 0],
+            shaky_until: 0,
+            stalled: None,
+            record: None,
+            data_keys: Vec::new(),
+            cache_bytes: plan.cache_bytes,
+            began: Instant::now(),
+            rng: Rng::with_seed(plan.seed.rotate_left(32)),
+        };
+        let credentials = Credentials::generate([7; 16], ADMITS).expect("there is randomness");
+        let owner = Self { credentials: Arc::new(credentials), state: Arc::new(state.into()) };
+        owner.rotate();
+        owner.restore();
+        owner
+    }
+
+    pub fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().expect("nothing panics with it held")
+    }
+
+    pub fn start_keeper(&self, number: usize) -> Keeper {
+        let machine = Box::new(Machine(self.clone(), Some(number)));
+        Keeper::with(self.credentials.clone(), self.book(Some(number)), machine)
+            .expect("the policy is sound")
+    }
+
+    pub fn record(&self) -> Record {
+        self.book(None).read().expect("the record is sound")
+    }
+
+    /// Starts a new lineage, with no data.
+    pub fn restore(&self) {
+        self.book(None).restore(None, LINEAGE).expect("the record is sound");
+    }
+
+    /// Adds a generation of data key. It is marked like the data, so that a leak of it shows.
+    pub fn rotate(&self) {
+        let (state, mut secret) = (&mut *self.state(), [0; 32]);
+        state.rng.fill(&mut secret);
+        secret[..SECRET.len()].copy_from_slice(SECRET.as_bytes());
+        state.data_keys.push(DataKey { generation: state.data_keys.len() as u32 + 1, secret });
+    }
+
+    /// The true time.
+    pub fn time(&self) -> SystemTime {
+        UNIX_EPOCH + Duration::from_millis(EPOCH + self.state().now)
+    }
+
+    fn book(&self, keeper: Option<usize>) -> RecordBook {
+        RecordBook::at(Machine(self.clone(), keeper))
+    }
+}
+
+impl Surroundings for Machine {
+    fn instant(&self) -> Instant {
+        let state = self.0.state();
+        state.began + Duration::from_millis(state.now)
+    }
+
+    fn time(&self) -> SystemTime {
+        self.0.time()
+    }
+
+    fn idle(&self, _: Duration) {}
+
+    fn in_background(&self, work: Box<dyn FnOnce() + Send>) {
+        match &mut self.0.state().stalled {
+            Some(stalled) => stalled.push(work),
+            None => work(),
+        }
+    }
+
+    fn connect(&self, _: &str) -> io::Result<Box<dyn Socket>> {
+        let (mut state, pipe) = (self.0.state(), Pipe::default());
+        if !state.is_reachable {
+            return Err(ErrorKind::ConnectionRefused.into());
+        }
+        state.dialled = Some(pipe.share());
+        Ok(Box::new(pipe))
+    }
+
+    fn policy(&self) -> Result<Document, FileError> {
+        Ok(Document::new(Path::new("policy.toml"), &self.0.state().policy))
+    }
+
+    fn settings(&self, policy: &Document) -> Result<Settings, FileError> {
+        let overrides = Overrides { default_mrenclave: Some(MRENCLAVE), ..Overrides::default() };
+        let context = Context { admits: ADMITS, is_command: sealkv_server::is_command, overrides };
+        let mut settings = Settings::parse(policy, &context)?;
+        settings.policy.cache_bytes = self.0.state().cache_bytes;
+        Ok(settings)
+    }
+
+    fn data_keys(&self) -> Result<Vec<DataKey>, FileError> {
+        Ok(self.0.state().data_keys.clone())
+    }
+}
+
+impl Place for Machine {
+    fn name(&self) -> String {
+        "the simulation".into()
+    }
+
+    fn get(&mut self) -> Outcome<Option<Vec<u8>>> {
+        self.reach()?;
+        Ok(self.0.state().record.clone())
+    }
+
+    fn swap(&mut self, old: Option<&[u8]>, new: &[u8]) -> Outcome<bool> {
+        self.reach()?;
+        let is_there = self.0.state().record.as_deref() == old;
+        if is_there {
+            self.0.state().record = Some(new.into());
+        }
+        self.reach().map(|()| is_there)
+    }
+
+    fn lead(&mut self) -> Outcome<bool> {
+        let state = self.0.state();
+        Ok(self.1.is_some_and(|keeper| state.now < state.leads_until[keeper]))
+    }
+}
+
+impl Machine {
+    fn reach(&self) -> Outcome<()> {
+        let mut state = self.0.state();
+        let fails = self.1.is_some() && state.now < state.shaky_until && state.rng.u8(..3) == 0;
+        if fails { Err("it did not answer".into()) } else { Ok(()) }
+    }
+}
+
+fn policy(plan: &Plan) -> String {
+    let (durability, lease) = (plan.durability.name(), plan.lease);
+    let ordered = ORDERED_DATABASES.map(|db| format!("databases.{db}.index = 'ordered'\n"));
+    format!(
+        "version = 1
+        durability = '{durability}'
+        checkpoint_after = '1MB'
+        certificate = {{ names = ['{SERVER_NAME}'], lifetime = '10s' }}
+        lease = {{ heartbeat = '{}ms', clock_cap = '{}ms', duration = '{}ms', requests = {} }}
+        users.default = {{ no_password = true, rules = ['~*', '&*', '+@all'] }}
+        {}",
+        lease.heartbeat_millis,
+        lease.clock_cap_millis,
+        lease.millis,
+        lease.requests,
+        ordered.concat(),
+    )
+}

@@ -1,0 +1,69 @@
+//! The settings of one run.
+
+use fastrand::Rng;
+use sealkv_policy::{Durability, Lease};
+
+use crate::faults::Fault;
+use crate::timeline::Millis;
+
+#[derive(Debug)]
+pub struct Plan {
+    pub seed: u64,
+    pub is_hostile: bool,
+    pub durability: Durability,
+    pub workers: usize,
+    pub clients: usize,
+    /// A second one is a standby, which shares the record.
+    pub keepers: usize,
+    /// Far less than a policy may ask for, so that a few keys overflow it.
+    pub cache_bytes: u64,
+    pub lease: Lease,
+    /// Whether some values are long enough for extents, trees, and checkpoints of many steps.
+    pub has_large_values: bool,
+    /// The longest that a healthy link to the keeper, and a healthy disk, take.
+    pub keeper_millis: Millis,
+    pub disk_millis: Millis,
+    /// The longest time between two faults.
+    pub gap_millis: Millis,
+    /// Each run leaves some out, so that the rare ones are not always drowned by the others.
+    pub faults: Vec<Fault>,
+}
+
+impl Plan {
+    /// Any eight seeds in a row have both hosts under every durability.
+    pub fn from_seed(seed: u64) -> Self {
+        let rng = &mut Rng::with_seed(!seed);
+        let is_hostile = seed % 2 == 1;
+        let heartbeat_millis = rng.u64(100..=400);
+        let mut faults = Fault::ALL.to_vec();
+        faults.retain(|fault| match (is_hostile, fault.is_attack()) {
+            (false, true) => false,
+            (true, false) => rng.u8(..5) == 0,
+            _ => rng.bool(),
+        });
+        Self {
+            seed,
+            is_hostile,
+            durability: Durability::NAMED[(seed / 2 % 4) as usize].1,
+            workers: pick(rng, [1, 1, 1, 2, 2, 3]),
+            clients: rng.usize(2..=5),
+            keepers: pick(rng, [1, 1, 2]),
+            cache_bytes: pick(rng, [1 << 10, 8 << 10, 64 << 10]),
+            lease: Lease {
+                heartbeat_millis,
+                clock_cap_millis: heartbeat_millis * rng.u64(1..=3),
+                millis: rng.u64(800..=2_000),
+                requests: pick(rng, [100, 100, 10_000_000]),
+            },
+            has_large_values: rng.u8(..3) == 0,
+            keeper_millis: pick(rng, [0, 3, 30]),
+            disk_millis: pick(rng, [0, 5, 40]),
+            gap_millis: pick(rng, [300, 800, 2_000]),
+            faults,
+        }
+    }
+}
+
+fn pick<T, const COUNT: usize>(rng: &mut Rng, choices: [T; COUNT]) -> T {
+    rng.choice(choices).expect("there is a choice")
+}

@@ -1,0 +1,49 @@
+use sealkv_boundary::pool::Pool;
+use sealkv_boundary::testing::TestMemory;
+use sealkv_engine::{RootKey, Spool};
+
+use super::*;
+
+const QUICK_SEEDS: u64 = 80;
+/// Any change to the server changes what each seed does. So if the quick ones miss a fault, a few
+/// more are run that may have it.
+const MOST_SEEDS: u64 = 500;
+
+#[test]
+fn the_quick_seeds_keep_every_promise_and_meet_every_fault() {
+    let mut tally = Tally::default();
+    for seed in 0..MOST_SEEDS {
+        let (untried, plan) = (tally.untried(), Plan::from_seed(seed));
+        if seed < QUICK_SEEDS || plan.faults.iter().any(|it| untried.contains(&format!("{it:?}"))) {
+            let run = run(seed, false);
+            assert!(run.violation.is_none(), "{run}");
+            tally += &run.tally;
+        }
+    }
+    assert_eq!(tally.untried(), [""; 0], "{tally}");
+    assert!(tally.answered > 10_000 && tally.checkpoints > 50 && tally.seals > 10_000, "{tally}");
+}
+
+#[test]
+fn a_seed_replays_exactly() {
+    for seed in 0..8 {
+        let [first, second] = [(); 2].map(|()| run(seed, true));
+        let difference = first.trace.iter().zip(&second.trace).find(|(a, b)| a != b);
+        assert_eq!(difference, None, "seed {seed}");
+        assert_eq!((first.trace.len(), first.digest), (second.trace.len(), second.digest));
+    }
+    assert_ne!(run(1, false).digest, run(9, false).digest);
+}
+
+/// Few seeds have two replies that are long enough for it.
+#[test]
+fn a_spool_that_has_emptied_seals_under_a_new_key() {
+    let mut spool = Spool::new(RootKey::new([1; 16]), Pool::new(TestMemory::new(), 8));
+    let ((), seals) = count_seals(|| {
+        for _ in 0..2 {
+            let parcel = spool.stash(b"reply").unwrap();
+            spool.discard(parcel).unwrap();
+        }
+    });
+    assert!(seals.made >= 2 && seals.repeated == 0, "{seals:?}");
+}

@@ -1,0 +1,223 @@
+//! Starting and ending enclaves, giving them files, and judging what they say of themselves.
+
+use std::sync::Arc;
+
+use sealkv_boundary::abi::Launch;
+use sealkv_boundary::disk::File;
+use sealkv_boundary::exchange::Notice;
+use sealkv_boundary::testing::Files;
+use sealkv_policy::Durability;
+
+use super::World;
+use crate::Checked;
+use crate::check::Life;
+use crate::faults::{Fault, Sign};
+use crate::host::Host;
+use crate::host::disk::{self, Folder};
+use crate::owner::MRENCLAVE;
+use crate::timeline::{Millis, Moment};
+
+/// `everysec` stores a write within a second, once the disk and the keeper have been well for two.
+const STORED_MILLIS: Millis = 1_000;
+
+/// The store's files, across enclaves.
+#[derive(Default)]
+pub struct Storage {
+    /// What will be done to the files of the next enclave that gets a term.
+    pub plot: Option<Fault>,
+    /// The host has lost what it said it had synced, and the store has refused what is left.
+    pub is_destroyed: bool,
+    /// The enclave whose folder has all that the record covers.
+    pub current: usize,
+    enclaves: Vec<Enclave>,
+    /// Files that the store once had.
+    older: Files,
+}
+
+/// What outlives a [`Host`].
+struct Enclave {
+    folder: Arc<Folder>,
+    is_impostor: bool,
+    has_spoken: bool,
+    is_serving: bool,
+    /// Its files lack writes that a false sync had covered.
+    lacks_synced: bool,
+    /// When it answered the hello of the link that brings its term.
+    greeted: Option<Moment>,
+}
+
+impl Storage {
+    pub fn is_any_serving(&self) -> bool {
+        self.enclaves.iter().any(|enclave| enclave.is_serving)
+    }
+
+    pub fn is_impostor(&self, enclave: usize) -> bool {
+        self.enclaves[enclave].is_impostor
+    }
+}
+
+impl World {
+    pub(super) fn step_enclaves(&mut self) -> Checked {
+        while let Some(at) = self.hosts.iter().position(|it| self.time.has_reached(it.ends_at)) {
+            let host = self.hosts.remove(at);
+            self.bury(host);
+        }
+        if self.hosts.is_empty() && self.time.has_reached(self.restart_at) {
+            self.start_enclave(false);
+        }
+        for at in 0..self.hosts.len() {
+            let stepped = self.hosts[at].step(&mut self.links, &mut self.time);
+            let Host { number, memory, folder, notices, .. } = &mut self.hosts[at];
+            let (number, notices) = (*number, std::mem::take(notices));
+            let mut done = std::mem::take(&mut memory.state().done);
+            done.extend(folder.state().done.take());
+            done.into_iter().for_each(|fault| self.fire(fault, number));
+            stepped?;
+            self.ledger.see(Sign::ChunkRefused, Some(number));
+            notices.into_iter().try_for_each(|notice| self.judge(at, notice))?;
+        }
+        self.note_steadiness();
+        Ok(())
+    }
+
+    /// An impostor is another image, or is started for another store.
+    pub(super) fn start_enclave(&mut self, is_impostor: bool) {
+        let (identity, number) = (self.owner.credentials.identity(), self.storage.enclaves.len());
+        let (mut store, mut mrenclave) = (identity.store, MRENCLAVE);
+        *(if self.time.rng.bool() { &mut store[0] } else { &mut mrenclave[0] }) ^=
+            is_impostor as u8;
+        let launch = Launch { store, keeper: identity.keeper, workers: self.plan.workers as u16 };
+        let host = Host::start(number, launch, mrenclave, &self.plan, &mut self.time);
+        self.storage.enclaves.push(Enclave {
+            folder: host.folder.clone(),
+            is_impostor,
+            has_spoken: false,
+            is_serving: false,
+            lacks_synced: false,
+            greeted: None,
+        });
+        self.history.enclaves.push(Life::default());
+        self.hosts.push(host);
+        self.ledger.tally.starts += 1;
+        self.time.note(format!("enclave {number} starts"));
+    }
+
+    /// Notes that a keeper has raised the epoch for the enclave that greeted it at `greeted`. The
+    /// host gives that enclave its files only now, when they can no longer go out of date.
+    pub(super) fn begin_term(&mut self, number: usize, greeted: Option<Moment>) -> Checked {
+        let Storage { enclaves, current, older, plot, .. } = &mut self.storage;
+        if enclaves[number].is_impostor {
+            return Err(format!("enclave {number} is an impostor, and was given the keys"));
+        }
+        // An enclave hears only the link that it greeted last.
+        let is_heard = greeted > enclaves[number].greeted;
+        self.history.begin_term(is_heard.then_some(number), self.time.moment());
+        if !is_heard {
+            return Ok(());
+        }
+        let mut files = enclaves[*current].folder.files();
+        (enclaves[number].greeted, enclaves[number].lacks_synced) =
+            (greeted, enclaves[*current].lacks_synced);
+        if self.plan.is_hostile && self.time.rng.bool() && plot.is_none() {
+            older.clone_from(&files);
+        }
+        let folder = enclaves[number].folder.clone();
+        let attack = plot.take_if(|_| number != *current).filter(|&attack| match attack {
+            Fault::FailedRead | Fault::FalseLength | Fault::FalseOffset => {
+                folder.state().plot = Some(attack);
+                false
+            }
+            Fault::OlderFolder => std::mem::replace(&mut files, older.clone()) != *older,
+            _ => disk::tamper(&mut files, attack, &mut self.time.rng).is_some(),
+        });
+        folder.replace(files);
+        match attack {
+            Some(attack) => self.fire(attack, number),
+            None => *current = number,
+        }
+        Ok(())
+    }
+
+    fn bury(&mut self, host: Host) {
+        let number = host.number;
+        self.time.note(format!("enclave {number} ends"));
+        self.storage.enclaves[number].is_serving = false;
+        self.restart_at = self.time.within(300);
+        for link in self.links.iter_mut().filter(|link| link.enclave == number) {
+            link.is_closed = true;
+            link.down.sever(&mut self.time);
+            self.history.close(link.id, self.time.moment());
+        }
+        if host.loses_power {
+            let disk = host.folder.disk.state();
+            let left = disk.after_power_loss(|bound| self.time.rng.usize(..bound));
+            let is_changed =
+                |(file, bytes)| left.get(file) != Some(bytes) && *file != File::Receipt;
+            let (is_torn, has_lied) = (disk.files.iter().any(is_changed), disk.skips_syncs);
+            drop(disk);
+            host.folder.replace(left);
+            self.storage.enclaves[number].lacks_synced |= is_torn && has_lied;
+            if is_torn && !has_lied {
+                self.fire(Fault::TornWrite, number);
+            }
+        }
+    }
+
+    /// An enclave may stop only for a cause.
+    fn judge(&mut self, at: usize, notice: Notice) -> Checked {
+        let (host, is_calm) = (&self.hosts[at], self.unaudited.is_some());
+        let (number, was_short) = (host.number, host.memory.state().has_refused);
+        let enclave = &mut self.storage.enclaves[number];
+        enclave.is_serving = notice == Notice::Serving;
+        let is_first = !std::mem::replace(&mut enclave.has_spoken, true);
+        let mut see = |sign| self.ledger.see(sign, Some(number));
+        let has_cause = match notice {
+            Notice::Serving => {
+                if is_first && self.plan.durability != Durability::None {
+                    self.ledger.see(Sign::Recovered, None);
+                }
+                if is_first {
+                    self.revisit_older(number);
+                }
+                return Ok(());
+            }
+            Notice::LeaseExpired => {
+                see(Sign::LeaseExpired);
+                return Ok(());
+            }
+            Notice::Stopped => {
+                self.history.enclaves[number].stored_before = Moment::NEVER;
+                see(Sign::Stopped)
+            }
+            Notice::Fenced => see(Sign::Fenced) | self.history.enclaves[number].replaced.is_some(),
+            Notice::Tampered => see(Sign::Tampered),
+            Notice::NoncesSpent => false,
+            Notice::RolledBack | Notice::Damaged if enclave.lacks_synced => {
+                self.storage.is_destroyed = is_calm;
+                self.ledger.see(Sign::FilesRefused, None);
+                true
+            }
+            Notice::RolledBack | Notice::Damaged | Notice::Unreadable => see(Sign::FilesRefused),
+            Notice::Unsuited => see(Sign::FilesRefused) || was_short,
+        };
+        // A hostile host need not end the process.
+        let ends_at = self.time.within(if self.plan.is_hostile { 400 } else { 20 });
+        self.hosts[at].ends_at = self.hosts[at].ends_at.min(ends_at);
+        has_cause.then_some(()).ok_or(format!("enclave {number} said {notice:?}, with no cause"))
+    }
+
+    fn note_steadiness(&mut self) {
+        let is_attended = !self.plan.is_hostile && self.is_attended();
+        let serving = self.hosts.first().map(|host| host.number);
+        match serving.filter(|&number| is_attended && self.storage.enclaves[number].is_serving) {
+            None => self.steady_since = self.time.now,
+            Some(number)
+                if self.time.now > self.steady_since.max(self.quiet_at) + 2 * STORED_MILLIS =>
+            {
+                let stored = &mut self.history.enclaves[number].stored_before;
+                *stored = (*stored).max(Moment { millis: self.time.now - STORED_MILLIS, order: 0 });
+            }
+            Some(_) => {}
+        }
+    }
+}

@@ -1,0 +1,96 @@
+//! Running the keepers, and following their record.
+
+use sealkv_keeper::{Interruption, Keeper};
+use sealkv_policy::record::Record;
+
+use super::World;
+use crate::Checked;
+use crate::faults::Sign;
+use crate::network::{Link, LinkId};
+use crate::timeline::Millis;
+
+/// How long a keeper's step waits when nothing comes.
+const TICK_MILLIS: Millis = 50;
+/// Steps in a row when bytes come. Each takes in one message, or a part of a handshake.
+const BURST: usize = 4;
+
+/// A keeper's machine.
+#[derive(Default)]
+pub struct Post {
+    pub keeper: Option<Keeper>,
+    /// It does nothing until then, and is then started if it has ended.
+    pub away_until: Millis,
+    due: Millis,
+    link: Option<LinkId>,
+}
+
+impl World {
+    pub(super) fn step_keepers(&mut self) -> Checked {
+        self.owner.state().is_reachable = !self.hosts.is_empty();
+        for number in 0..self.keepers.len() {
+            let has_news = self.link_of(number).is_some_and(Link::has_news);
+            let Post { away_until, due, .. } = self.keepers[number];
+            if self.time.has_reached(away_until) && (has_news || self.time.has_reached(due)) {
+                (0..if has_news { BURST } else { 1 }).try_for_each(|_| self.step_keeper(number))?;
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn is_attended(&self) -> bool {
+        self.keepers.iter().flat_map(|post| &post.keeper).any(Keeper::is_attending)
+    }
+
+    fn link_of(&self, keeper: usize) -> Option<&Link> {
+        self.links.iter().find(|link| Some(link.id) == self.keepers[keeper].link)
+    }
+
+    fn step_keeper(&mut self, number: usize) -> Checked {
+        let (before, post) = (self.owner.record(), &mut self.keepers[number]);
+        post.due = self.time.now + TICK_MILLIS;
+        self.time.has_reached(post.due);
+        let keeper = post.keeper.get_or_insert_with(|| self.owner.start_keeper(number));
+        let interruption = keeper.step("the host");
+
+        let dialled = self.owner.state().dialled.take();
+        if let Some(pipe) = dialled {
+            self.keepers[number].link = Some(self.connect(&pipe, true).id);
+        }
+        let Some(&Link { enclave, greeted, .. }) = self.link_of(number) else { return Ok(()) };
+        if let Some(interruption) = interruption {
+            self.time.note(format!("keeper {number}: {interruption}"));
+            if matches!(interruption, Interruption::Refused(_))
+                && !self.ledger.see(Sign::EvidenceRefused, Some(enclave))
+                && !self.storage.is_impostor(enclave)
+            {
+                return Err(format!("the keeper refused enclave {enclave}, with no cause"));
+            }
+        }
+        let after = self.owner.record();
+        if after.term != before.term {
+            self.time
+                .note(format!("keeper {number}: epoch {} for enclave {enclave}", after.term.epoch));
+            self.begin_term(enclave, greeted)?;
+        }
+        self.follow_head(before, after, enclave)
+    }
+
+    fn follow_head(&mut self, before: Record, after: Record, enclave: usize) -> Checked {
+        if after.head == before.head {
+            return Ok(());
+        }
+        let end = |record: Record| record.head.map(|head| head.end.sequence);
+        if end(after) < end(before) || self.history.enclaves[enclave].replaced.is_some() {
+            return Err(format!("enclave {enclave} moved the record from {before:?} to {after:?}"));
+        }
+        self.storage.current = enclave;
+        let [old, new] = [before, after].map(|record| record.head.map(|head| head.manifest));
+        if let Some((old, new)) = old.zip(new).filter(|(old, new)| old != new) {
+            self.ledger.tally.checkpoints += 1;
+            if new.generation > old.generation {
+                self.ledger.see(Sign::Rekeyed, None);
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,79 @@
+//! Cases too narrow for the dice, which need the real keeper.
+
+use sealkv_policy::Durability;
+
+use super::*;
+
+const CLOCK_CAP_MILLIS: Millis = 2_000;
+
+impl World {
+    /// With one keeper, no client, and no fault but those that the test brings about.
+    fn quiet() -> Self {
+        let mut plan = Plan { durability: Durability::Durable, keepers: 1, ..Plan::from_seed(0) };
+        plan.lease.clock_cap_millis = CLOCK_CAP_MILLIS;
+        Self { clients: Vec::new(), ..Self::new(plan, false) }
+    }
+
+    /// Has the policy allow another image than the first enclave's.
+    fn revoke(&mut self) {
+        let other = format!("attestation.mrenclave = ['{}']\n", "22".repeat(32));
+        self.owner.state().policy.push_str(&other);
+        self.ledger.fire(Fault::Impostor, 0);
+    }
+
+    /// Returns whether `is_done` came to hold within ten seconds.
+    fn reaches(&mut self, is_done: impl Fn(&Self) -> bool) -> bool {
+        let deadline = self.time.now + 10_000;
+        while !is_done(self) && self.time.now < deadline {
+            self.round().unwrap();
+        }
+        is_done(self)
+    }
+}
+
+#[test]
+fn an_image_that_is_revoked_while_the_host_drags_out_its_handshake_gets_no_key() {
+    for is_revoked in [false, true] {
+        let mut world = World::quiet();
+        assert!(world.reaches(|world| !world.links.is_empty()));
+        world.links[0].down.held_until = 5_000;
+        assert!(world.reaches(|world| world.time.now > 1_000));
+        if is_revoked {
+            world.revoke();
+        }
+        assert!(world.reaches(
+            |world| world.links.first().is_none_or(|it| it.is_closed) || world.is_attended()
+        ));
+        assert_eq!(world.owner.record().term.epoch, u64::from(!is_revoked));
+    }
+}
+
+#[test]
+fn a_revoked_enclave_is_dropped_even_while_the_collateral_service_hangs() {
+    let mut world = World::quiet();
+    assert!(world.reaches(World::is_attended));
+    world.owner.state().stalled = Some(Vec::new());
+    world.revoke();
+    assert!(world.reaches(|world| !world.is_attended()));
+}
+
+#[test]
+fn an_enclave_that_was_replaced_is_fenced_at_its_next_heartbeat() {
+    let mut world = World::quiet();
+    assert!(world.reaches(|world| world.storage.is_any_serving()));
+    world.owner.restore();
+    world.history.begin_term(None, world.time.moment());
+    assert!(world.reaches(|world| world.hosts.iter().all(|host| host.number > 0)));
+}
+
+/// The one before may have been shown a time that far ahead, and have reported keys as expired.
+#[test]
+fn after_a_crash_no_enclave_serves_until_the_cap_on_the_clock_has_passed() {
+    let mut world = World { clients: vec![Client::default()], ..World::quiet() };
+    assert!(world.reaches(|world| world.owner.record().head.is_some()));
+    world.hosts[0].ends_at = 0;
+    assert!(world.reaches(|world| world.owner.record().term.epoch == 2));
+    let began = world.time.now;
+    assert!(world.reaches(|world| world.storage.is_any_serving()));
+    assert!(world.time.now >= began + CLOCK_CAP_MILLIS);
+}
