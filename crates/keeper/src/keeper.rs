@@ -56,7 +56,7 @@ enum Phase {
     /// The evidence has passed, and the policy's file is given until then to settle.
     Settling(Channel, Instant),
     Offering(Offer),
-    Attending(Session),
+    Attending(Box<Session>),
     Resting(Instant),
 }
 
@@ -219,7 +219,7 @@ impl Keeper {
             }
             Phase::Offering(offer) => match offer.advance(self)? {
                 Continue(offer) => Phase::Offering(offer),
-                Break(session) => Phase::Attending(session),
+                Break(session) => Phase::Attending(Box::new(session)),
             },
             Phase::Attending(mut session) => {
                 session.attend(self)?;

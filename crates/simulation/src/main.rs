@@ -54,10 +54,6 @@ fn simulate(&Options { seed, runs, trace, .. }: &Options) -> Result<()> {
         if trace {
             println!("{}", run.trace.join("\n"));
         }
-        if run.violation.is_some() && std::env::var_os("GO_ON").is_some() {
-            eprintln!("{run}");
-            continue;
-        }
         ensure!(run.violation.is_none(), "{run}");
         tally += &run.tally;
     }

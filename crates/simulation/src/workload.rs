@@ -118,16 +118,16 @@ impl Workload {
             0 => (Form::Single, vec!["FLUSHDB"]),
             // Its reply is too long for the enclave, if the value is.
             1 if self.has_large_values => (Form::Single, vec!["MGET + @s0 @s1"]),
-            ..14 => (Form::Storage, vec![self.pick(&["BGSAVE", "SAVE", "WAITAOF 1 0 0"])]),
-            ..40 => (Form::Transaction, (0..self.rng.u8(2..5)).map(|_| self.line(db)).collect()),
-            ..60 => {
+            1..14 => (Form::Storage, vec![self.pick(&["BGSAVE", "SAVE", "WAITAOF 1 0 0"])]),
+            14..40 => (Form::Transaction, (0..self.rng.u8(2..5)).map(|_| self.line(db)).collect()),
+            40..60 => {
                 let mut lines = vec!["INCRBY @n0 #", self.line(db), "PUBLISH @news $"];
                 self.rng.shuffle(&mut lines);
                 (Form::Transaction, lines)
             }
-            ..70 => (Form::Script, (0..self.rng.u8(1..4)).map(|_| self.line(db)).collect()),
-            ..80 => (Form::Script, vec!["INCRBY @n0 #", "PUBLISH @news $", self.line(db)]),
-            ..100 => (Form::Watched, vec![self.pick(&READS), self.line(db)]),
+            60..70 => (Form::Script, (0..self.rng.u8(1..4)).map(|_| self.line(db)).collect()),
+            70..80 => (Form::Script, vec!["INCRBY @n0 #", "PUBLISH @news $", self.line(db)]),
+            80..100 => (Form::Watched, vec![self.pick(&READS), self.line(db)]),
             _ => (Form::Single, vec![self.line(db)]),
         };
         let commands = lines.into_iter().map(|line| self.expand(line, unix_millis)).collect();

@@ -129,6 +129,8 @@ fn memory_is_charged_before_it_is_taken() {
 fn the_compiler_is_charged_too() {
     let name = "n".repeat(250);
     let upvalues = format!("{}return {name} {}", "function f() ".repeat(30), "end ".repeat(30));
+    let many = (0..50).map(|number| format!("v{number}")).collect::<Vec<_>>().join(",");
+    let captures = format!("{}return {many} {}", "function f() ".repeat(30), "end ".repeat(30));
     let shapes = [
         ("", "f()", ""),
         ("", "f'a''b''c'{}{} ", ""),
@@ -144,7 +146,7 @@ fn the_compiler_is_charged_too() {
         ("return '", "\u{e9}", "\n"),
         ("return 1", "0", "x"),
         (&format!("local {name} "), &upvalues, ""),
-        (&until, &captures, "end"),
+        (&format!("local {many} "), &captures, ""),
     ];
     let mut sandbox = limited(SMALL);
     for (start, piece, end) in shapes {

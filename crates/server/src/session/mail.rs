@@ -20,7 +20,7 @@ impl Session {
         tally: &mut Tally,
     ) -> Option<Progress> {
         self.state.take_letters(server, &mut self.output, OUTPUT_HIGH_WATER);
-        let Some(blocked) = self.state.blocked else { return None };
+        let blocked = self.state.blocked?;
         let is_due = blocked.until().is_some_and(|until| now >= until);
         let inbox = self.state.registration.inbox.clone();
         if let Blocked::OnKeys { .. } = blocked {
