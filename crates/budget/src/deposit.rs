@@ -8,6 +8,7 @@ use crate::{Budget, Charge, OverBudget};
 
 thread_local! {
     /// The address of the account that this thread has a deposit in, and its size.
+    #[allow(clippy::missing_const_for_thread_local, reason = "misfires on the SGX target")]
     static HELD: Cell<Option<(usize, usize)>> = const { Cell::new(None) };
 }
 
