@@ -11,6 +11,8 @@ use crate::pair::Pair;
 fn encoding_thresholds_are_kept_under_both_names() {
     let Some(pair) = Pair::start(2) else { return };
     let (mut link, mut other) = (pair.link('a', 3), pair.link('b', 2));
+    // The pair starts with another on the peer.
+    link.run("CONFIG SET stream-node-max-entries 100");
     let all = link.ours.run("CONFIG GET [hlsz]*-max-* list-comp* slowlog* latency*");
     let Value::Map(all) = all else { panic!("{all:?}") };
     assert_eq!(all.len(), 20);

@@ -38,7 +38,10 @@ fn scripts_are_run_cached_and_refused() {
     let Some(pair) = Pair::start(2) else { return };
     for protocol in [2, 3] {
         let (mut link, mut other) = (pair.link('a', protocol), pair.link('b', protocol));
-        link.run("FLUSHALL; EVAL x -1; EVAL x 2 a; EVAL x y; EVALSHA x y; EVALSHA_RO x 0");
+        link.run("FLUSHALL; EVAL x -1; EVAL x 2 a; EVAL x y");
+        for line in ["EVALSHA x y", "EVALSHA_RO x 0"] {
+            check(&pair, &mut link, &Command::parse(line));
+        }
         let scripts = [
             "return {KEYS[1], ARGV[1], #KEYS, #ARGV, 1.9, true, false, {ok = 'a'}, nil, 2}",
             "return redis.call('SET', KEYS[1], ARGV[1])",
@@ -96,6 +99,9 @@ fn any_command_gives_a_script_what_the_peer_gives() {
                 let wrapped = Command([with("EVAL $ 0", script).0, command.0.clone()].concat());
                 let (ours, theirs) = link.exchange(&wrapped);
                 let both_failed = ours.error_word().is_some() && theirs.error_word().is_some();
+                // A map comes out of Lua in the order of its table.
+                let [ours, theirs] =
+                    [ours, theirs].map(|it| if let Value::Map(_) = it { it.sorted() } else { it });
                 assert!(
                     both_failed || link.agree(&command, &ours, &theirs),
                     "{command}: {ours:?} and {theirs:?}"

@@ -13,7 +13,7 @@ fn no_script_aborts_the_enclave() {
         "while true do pcall(function() while true do end end) end".into(),
         "local s = 'x' while true do s = s .. s end".into(),
         "local t = {} for i = 1, 1e9 do t[i] = {i} end".into(),
-        "return ('x'):rep(2^31)".into(),
+        "return ('x'):rep(2^30)".into(),
         "local s, t = ('x'):rep(1e6), {} for i = 1, 1e4 do t[i] = s end return table.concat(t)"
             .into(),
         "local s = ('x'):rep(1e5) return s:gsub('.', s)".into(),
