@@ -32,6 +32,8 @@ pub use keys::{KeyedHash, RootKey};
 pub use large::{LARGE_BLOCK_LENS, LargeBlock};
 pub use record::{Record, RecordBuffer};
 pub use tree::TreeStats;
+#[cfg(feature = "experiments")]
+pub use tree::{CounterTree, Technique};
 
 use blocks::BlockStore;
 use heap::Heap;
@@ -117,6 +119,12 @@ impl SecureCache {
             sealing: RecordBuffer::default(),
             fault: None,
         }
+    }
+
+    /// Makes a new cache do without `technique`.
+    #[cfg(feature = "experiments")]
+    pub fn turn_off(&mut self, technique: Technique) {
+        self.store.tree.turn_off(technique);
     }
 
     /// Sets aside memory, so that allocating what `need` lists cannot fail until [`Self::release`].

@@ -12,6 +12,7 @@
 //! Neither touches the cache's membership, so neither can start an eviction. An eviction is just an
 //! update, and runs to its end before the verification that needs the room begins.
 
+mod ablation;
 mod layout;
 mod node_cache;
 mod swap;
@@ -27,6 +28,8 @@ use subtle::ConstantTimeEq;
 
 use crate::keys::Cmac128;
 use crate::{Config, Fault};
+use ablation::Ablation;
+pub use ablation::Technique;
 use layout::{ENTRY_LEN, Layout, NodeId};
 use node_cache::{Frame, NodeCache};
 use swap::SwapControl;
@@ -35,7 +38,8 @@ const VERSION_LEN: usize = 8;
 
 type NodeMac = [u8; ENTRY_LEN];
 
-pub(crate) struct CounterTree {
+/// Trusted counters in untrusted memory. After a fault it must not be used again.
+pub struct CounterTree {
     layout: Layout,
     region: Region,
     mac: Cmac128,
@@ -47,6 +51,7 @@ pub(crate) struct CounterTree {
     pinned_level: u32,
     cache: NodeCache,
     swap: SwapControl,
+    ablation: Ablation,
     /// One node for each level: those between a verified node and its first cached ancestor.
     path: Box<[u8]>,
     /// The leaf whose path is in `path` and still current, so that a write need not repeat the
@@ -95,6 +100,7 @@ pub struct TreeStats {
 }
 
 impl CounterTree {
+    /// A tree with no counters, whose MACs are under `key`.
     pub fn new(key: [u8; 16], memory: Arc<dyn ChunkSource>, config: Config) -> Self {
         let layout = Layout::new(config.arity);
         let capacity = (config.cache_bytes / cost_of_node(layout)).max(1);
@@ -108,10 +114,18 @@ impl CounterTree {
             pinned_level: 1,
             cache: NodeCache::new(capacity, layout.node_len()),
             swap: SwapControl::new(capacity),
+            ablation: Ablation::default(),
             path: vec![0; layout.max_level() as usize * layout.node_len()].into(),
             held: None,
             stats: TreeStats::default(),
         }
+    }
+
+    /// Makes a new tree do without `technique`.
+    #[cfg(feature = "experiments")]
+    pub fn turn_off(&mut self, technique: Technique) {
+        assert_eq!(self.region.size(), 0, "the tree is already in use");
+        self.ablation.off = Some(technique);
     }
 
     /// Makes room for `counters` counters. New ones are zero.
@@ -126,6 +140,7 @@ impl CounterTree {
         Ok(())
     }
 
+    /// The value that a counter was last set to.
     #[inline(always)]
     pub fn get(&mut self, counter: u64) -> Result<u64, Fault> {
         let (leaf, position) = self.layout.leaf_of(counter);
@@ -138,6 +153,7 @@ impl CounterTree {
         Ok(u64::from_le_bytes(self.cache.bytes(frame).as_chunks::<VERSION_LEN>().0[position]))
     }
 
+    /// Changes a counter.
     #[inline]
     pub fn set(&mut self, counter: u64, version: u64) -> Result<(), Fault> {
         let (leaf, position) = self.layout.leaf_of(counter);
@@ -154,6 +170,7 @@ impl CounterTree {
         Ok(())
     }
 
+    /// Starts fetching a counter into the CPU's cache.
     #[inline]
     pub fn prefetch(&self, counter: u64) {
         let (leaf, position) = self.layout.leaf_of(counter);
@@ -165,6 +182,7 @@ impl CounterTree {
         }
     }
 
+    /// The current figures.
     pub fn stats(&self) -> TreeStats {
         TreeStats {
             levels: self.root_level + 1,
@@ -180,7 +198,8 @@ impl CounterTree {
     fn count_lookup(&mut self, leaf: NodeId, hit: bool) {
         self.stats.hits += u64::from(hit);
         self.stats.misses += u64::from(!hit);
-        if self.cache.is_full() && self.swap.observe(leaf, hit) {
+        let may_stop = !self.ablation.is_off(Technique::StopSwap);
+        if may_stop && self.cache.is_full() && self.swap.observe(leaf, hit) {
             self.choose_pinned_level();
         }
     }
@@ -188,7 +207,10 @@ impl CounterTree {
     #[inline]
     fn fetch(&mut self, leaf: NodeId, found: Option<Frame>) -> Result<Leaf, Fault> {
         match found {
-            Some(frame) => Ok(Leaf::Cached(frame)),
+            Some(frame) => {
+                self.ablation.note_use(frame);
+                Ok(Leaf::Cached(frame))
+            }
             None => self.miss(leaf),
         }
     }
@@ -213,16 +235,20 @@ impl CounterTree {
 
     /// Caches a node that is not cached, evicting another if need be.
     fn admit(&mut self, node: NodeId) -> Result<Frame, Fault> {
-        let victim = self.cache.victim(self.pinned_level);
+        let victim = self.ablation.victim(&mut self.cache, self.pinned_level);
         if let Some(frame) = victim {
             self.stats.evicted += 1;
             if let (evicted, true) = self.cache.occupant(frame) {
                 self.write_back(evicted, frame)?;
             }
         }
-        self.read_path(node)?;
+        if let Some(anchor) = self.read_path(node)?.frame {
+            self.ablation.note_use(anchor);
+        }
         let span = self.path_span(node.level);
-        Ok(self.cache.insert(victim, node, &self.path[span]))
+        let frame = self.cache.insert(victim, node, &self.path[span]);
+        self.ablation.note_use(frame);
+        Ok(frame)
     }
 
     fn write_back(&mut self, node: NodeId, frame: Frame) -> Result<(), Fault> {
@@ -313,6 +339,9 @@ impl CounterTree {
         let eighths = if self.swap.is_swapping() { 2 } else { 7 };
         let mut room = (self.cache.capacity() * eighths / 8) as u64;
         self.pinned_level = self.root_level;
+        if self.ablation.is_off(Technique::Pinning) {
+            return;
+        }
         for level in (1..self.root_level).rev() {
             let nodes = self.layout.ancestor(self.last_leaf, level).index + 1;
             let Some(left) = room.checked_sub(nodes) else { break };

@@ -8,7 +8,7 @@ const NONE: u32 = u32::MAX;
 
 /// A place in the cache.
 #[derive(Clone, Copy)]
-pub(super) struct Frame(usize);
+pub(super) struct Frame(pub usize);
 
 pub(super) struct NodeCache {
     node_len: usize,
