@@ -103,8 +103,28 @@ pub enum Status {
     Failed(String),
 }
 
+/// The host's side of a worker's turns. A benchmark wraps it, to add clients that need no socket.
+pub trait Exchange: Send {
+    /// Carries out one turn's actions, and waits for the next turn's events.
+    fn exchange(&mut self, actions: &[u8]) -> std::io::Result<&mut [u8]>;
+}
+
+impl Exchange for net::Network {
+    fn exchange(&mut self, actions: &[u8]) -> std::io::Result<&mut [u8]> {
+        Self::exchange(self, actions)
+    }
+}
+
 /// Starts a server, and returns once it has its evidence and accepts connections.
 pub fn start(config: Config) -> Result<Running, StartError> {
+    start_wrapped(config, |sockets| sockets)
+}
+
+/// As [`start`], with `wrap` put between each worker and its sockets, in the workers' order.
+pub fn start_wrapped(
+    config: Config,
+    mut wrap: impl FnMut(Box<dyn Exchange>) -> Box<dyn Exchange>,
+) -> Result<Running, StartError> {
     check_cpu()?;
     let Config { mode, listen, launch, data_dir, memory_dir, memory_limit } = config;
     let workers = usize::from(launch.workers);
@@ -116,6 +136,7 @@ pub fn start(config: Config) -> Result<Running, StartError> {
     let files = Files::claim(&data_dir, status.clone())?;
     let clockwork = Clockwork::start()?;
     let (address, networks, bells) = net::listen(listen, workers, &files, &clockwork, &status)?;
+    let networks = networks.into_iter().map(|network| wrap(Box::new(network))).collect();
     files.start(Arc::clone(&bells))?;
     let memory = Memory::open(memory_dir.as_deref(), memory_limit)?;
     let loaded = match mode {

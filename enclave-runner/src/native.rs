@@ -11,8 +11,7 @@ use sealkv_server::{Platform, Server, Worker};
 
 use crate::disk::Files;
 use crate::memory::Memory;
-use crate::net::Network;
-use crate::{StartError, Status, sim};
+use crate::{Exchange, StartError, Status, sim};
 
 /// As in the default image, so that both modes have the same limits.
 const HEAP_SIZE: usize = 512 << 20;
@@ -22,7 +21,7 @@ pub fn start(
     memory: Memory,
     disk: Arc<Files>,
     ticker: Ticker,
-    networks: Vec<Network>,
+    networks: Vec<Box<dyn Exchange>>,
     status: &Sender<Status>,
 ) -> Result<(), StartError> {
     let platform =
@@ -48,7 +47,7 @@ pub fn start(
 }
 
 /// Returns only on failure, with its cause.
-fn serve(mut worker: Worker, mut network: Network) -> String {
+fn serve(mut worker: Worker, mut network: Box<dyn Exchange>) -> String {
     let mut actions: &[u8] = &[];
     loop {
         match network.exchange(actions) {

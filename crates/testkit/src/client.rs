@@ -41,6 +41,11 @@ impl Tls {
         Self(Arc::new(Self::trusting(ca).with_client_auth_cert(chain, key).expect("they match")))
     }
 
+    /// The settings themselves, for a [`crate::Peer`].
+    pub fn config(&self) -> Arc<ClientConfig> {
+        self.0.clone()
+    }
+
     fn trusting(ca: &Path) -> rustls::ConfigBuilder<ClientConfig, rustls::client::WantsClientCert> {
         let mut roots = RootCertStore::empty();
         roots.add(CertificateDer::from_pem_file(ca).expect("a PEM file")).expect("a certificate");

@@ -16,8 +16,7 @@ use sealkv_boundary::abi::Launch;
 
 use crate::disk::Files;
 use crate::memory::Memory;
-use crate::net::Network;
-use crate::{StartError, Status, lock};
+use crate::{Exchange, StartError, Status, lock};
 use entry::Enter;
 use runtime::Thread;
 
@@ -54,7 +53,7 @@ struct Enclave {
     /// The address of the ticker's chunk.
     ticker: u64,
     mailboxes: Mutex<Vec<usize>>,
-    networks: Vec<Mutex<Network>>,
+    networks: Vec<Mutex<Box<dyn Exchange>>>,
     last_words: Mutex<Vec<u8>>,
     /// Hears whether the enclave started. Gone once it has, or has failed to.
     starter: Mutex<Option<Sender<Result<(), StartError>>>>,
@@ -69,7 +68,7 @@ pub fn start(
     memory: Memory,
     files: Arc<Files>,
     ticker: u64,
-    networks: Vec<Network>,
+    networks: Vec<Box<dyn Exchange>>,
     status: Sender<Status>,
 ) -> Result<(), StartError> {
     let (starter, outcome) = mpsc::channel();
