@@ -1,0 +1,38 @@
+//! sealkv's hash index on its secure cache, as a shard uses them.
+
+use sealkv_hash_index::{HashIndex, Scratch};
+use sealkv_secure_cache::{Error, SecureCache};
+
+use super::{Key, Store};
+
+pub struct Sealkv {
+    cache: SecureCache,
+    index: HashIndex,
+    scratch: Scratch,
+}
+
+impl Sealkv {
+    pub fn new(cache: SecureCache) -> Self {
+        Self { cache, index: HashIndex::default(), scratch: Scratch::default() }
+    }
+}
+
+impl Store for Sealkv {
+    fn get<T>(&mut self, key: Key<'_>, read: impl FnOnce(Option<&[u8]>) -> T) -> Result<T, Error> {
+        Ok(read(self.index.entry(&mut self.cache, &mut self.scratch, narrow(key))?.payload()))
+    }
+
+    fn put(&mut self, key: Key<'_>, value: &[u8]) -> Result<(), Error> {
+        self.index.entry(&mut self.cache, &mut self.scratch, narrow(key))?.put(0, [&[], value])
+    }
+
+    fn look_ahead(&mut self, keys: &[Key<'_>]) -> Result<(), Error> {
+        let hashes = || keys.iter().map(|&key| narrow(key).hash);
+        hashes().for_each(|hash| self.index.prefetch_bucket(&self.cache, hash));
+        hashes().try_for_each(|hash| self.index.prefetch_record(&mut self.cache, hash))
+    }
+}
+
+fn narrow(Key { bytes, hash }: Key<'_>) -> sealkv_hash_index::Key<'_> {
+    sealkv_hash_index::Key { bytes, hash: hash as u32 }
+}
