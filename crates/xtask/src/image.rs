@@ -15,9 +15,10 @@ use crate::{scan, tools};
 /// Where the image is left, under `target`.
 pub const PATH: &str = "enclave/sealkv.sgxs";
 
+const UNHARDENED: &str = "unhardened";
 const TARGET: &str = "x86_64-fortanix-unknown-sgx";
 /// An enclave may not run CPUID, so what it uses is fixed here. The runner checks for the same.
-const FEATURES: &str = "+aes,+pclmulqdq,+ssse3,+sse4.2,+avx,+avx2,+adx,+bmi1,+bmi2";
+pub const FEATURES: &str = "+aes,+pclmulqdq,+ssse3,+sse4.2,+avx,+avx2,+adx,+bmi1,+bmi2";
 const STACK_SIZE: u64 = 512 << 10;
 const DEFAULT_HEAP_SIZE: u64 = 512 << 20;
 const DEFAULT_THREADS: u16 = 16;
@@ -59,7 +60,19 @@ impl Default for Options {
 
 /// Builds and checks the image, and returns its path.
 pub fn build(options: &Options) -> Result<PathBuf> {
-    build_in(root(), options)
+    build_in(root(), &target(), options)
+}
+
+/// Builds the image without LVI hardening. It has a folder of its own, so that it is never taken for
+/// the usual image, and neither build undoes the other.
+pub fn build_unhardened() -> Result<PathBuf> {
+    let options = Options { insecure_no_lvi_hardening: true, ..Options::default() };
+    build_in(root(), &target().join(UNHARDENED), &options)
+}
+
+/// What [`build_unhardened`] last left.
+pub fn last_unhardened() -> Option<PathBuf> {
+    Some(target().join(UNHARDENED).join(PATH)).filter(|image| image.exists())
 }
 
 /// Builds the image here and in a copy of the workspace, and compares the two.
@@ -71,7 +84,7 @@ pub fn reproduce(options: &Options) -> Result<()> {
     }
     copy_sources(root(), &copy)?;
     say(format!("building again, from nothing, in {}", copy.display()));
-    let second = build_in(&copy, options)?;
+    let second = build_in(&copy, &copy.join("target"), options)?;
     ensure!(
         fs::read(&first)? == fs::read(&second)?,
         "{} and {} differ",
@@ -136,16 +149,17 @@ fn fence_plugin(root: &Path, dir: &Path) -> Result<String> {
     Ok(name)
 }
 
-fn build_in(root: &Path, options: &Options) -> Result<PathBuf> {
+fn build_in(root: &Path, target: &Path, options: &Options) -> Result<PathBuf> {
     let elf2sgxs = tools::elf2sgxs()?;
     say("building the enclave, and Rust's standard library for it");
-    cargo_for_sgx(root, "build", options)?.run()?;
+    cargo_for_sgx(root, "build", options)?.env("CARGO_TARGET_DIR", target).run()?;
 
-    let image = root.join("target").join(PATH);
+    let image = target.join(PATH);
+    fs::create_dir_all(target.join("enclave"))?;
     let unchecked = image.with_extension("unchecked");
     let heap_size = options.heap_size.unwrap_or(DEFAULT_HEAP_SIZE);
     Command::new(elf2sgxs)
-        .arg(root.join("target").join(TARGET).join("enclave/sealkv-enclave"))
+        .arg(target.join(TARGET).join("enclave/sealkv-enclave"))
         .args(["--heap-size", &heap_size.to_string(), "--stack-size", &STACK_SIZE.to_string()])
         .args(["--threads", &options.threads.to_string(), "--output"])
         .arg(&unchecked)

@@ -60,7 +60,7 @@ enum Task {
     Fuzz(fuzz::Options),
     /// Run the tests of the unsafe code under AddressSanitizer
     Sanitize,
-    /// Measure speed and memory beside Valkey, and run the criterion benchmarks
+    /// Measure speed and memory beside Valkey, and run the benchmarks in benches/
     Bench(bench::Options),
     /// Run clippy on every build of the Rust code, and the linters of the other languages
     Lint,

@@ -40,7 +40,7 @@ pub fn run(arguments: &[OsString]) -> Result<()> {
 
 fn cargo_test() -> Command {
     let mut test = cargo("test");
-    // The benchmarks have no tests, and looking for some would build criterion.
+    // That package has no tests, and looking for some would build criterion.
     test.args(["--workspace", "--exclude=sealkv-benches", HARDWARE]);
     test
 }

@@ -1,6 +1,7 @@
 //! Taking turns between subjects, and printing what comes of it.
 
 use anyhow::{Result, bail};
+use sealkv_report::Summary;
 
 use super::subject::status_field;
 
@@ -14,13 +15,6 @@ pub struct Sample {
 
 /// One subject's runs.
 pub struct Samples(Vec<Sample>);
-
-/// A median, which prints with its range.
-#[derive(Clone, Copy)]
-pub struct Summary {
-    pub median: f64,
-    range: [f64; 2],
-}
 
 /// Where each side runs, as `taskset` takes it.
 pub struct Cores {
@@ -67,26 +61,11 @@ pub fn print_row(work: &str, both: &[Samples; 2]) {
 
 impl Samples {
     pub fn rate(&self) -> Summary {
-        Summary::of(self.0.iter().map(|sample| sample.per_second).collect())
+        Summary::of(self.0.iter().map(|sample| sample.per_second))
     }
 
     pub fn cpu(&self) -> Summary {
-        Summary::of(self.0.iter().map(|sample| sample.cpu_nanos).collect())
-    }
-}
-
-impl Summary {
-    pub fn of(mut values: Vec<f64>) -> Self {
-        values.sort_by(f64::total_cmp);
-        let last = values.len() - 1;
-        let median = values[last / 2].midpoint(values[last.div_ceil(2)]);
-        Self { median, range: [values[0], values[last]] }
-    }
-}
-
-impl std::fmt::Display for Summary {
-    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(out, "{:.0} ({:.0} to {:.0})", self.median, self.range[0], self.range[1])
+        Summary::of(self.0.iter().map(|sample| sample.cpu_nanos))
     }
 }
 

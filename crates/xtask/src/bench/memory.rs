@@ -1,40 +1,33 @@
 //! Resident memory, with many small keys.
 
-use std::time::Instant;
+use std::path::Path;
 
 use anyhow::Result;
+use sealkv_report::{Summary, Target};
 
 use super::Programs;
+use super::lineup::{Lineup, for_images, table};
 use super::subject::{Subject, VALUE_LEN};
 use crate::shell::say;
 
-pub fn run(programs: &Programs, keys: u64) -> Result<()> {
-    say(format!("loading {keys} keys into each server in turn, and reading every one back"));
-    println!("\nMemory: {keys} keys of 16 B, {VALUE_LEN} B values, the whole process\n");
-    println!("| Server | Resident MiB | Bytes a key | To Valkey | Load s | Read back s |");
-    println!("|---|--:|--:|--:|--:|--:|");
-    let valkey = measure("Valkey", Subject::valkey(programs, &[])?, keys, None)?;
-    for (name, settings) in [("sealkv", &[][..]), ("sealkv, 15 MB cache", &[r#"cache = "15MB""#])] {
-        measure(name, Subject::sealkv(programs, settings), keys, Some(valkey))?;
-    }
-    Ok(())
-}
+const TARGETS: [Target; 2] = [Target::AtMost(1.0); 2];
 
-/// Prints a row, and returns the resident bytes.
-fn measure(name: &str, server: Subject, keys: u64, valkey: Option<u64>) -> Result<u64> {
-    let start = Instant::now();
-    server.load(keys)?;
-    let loaded = start.elapsed();
-    server.read_back(keys)?;
-    let read = start.elapsed() - loaded;
-    let resident = server.resident()?;
-    println!(
-        "| {name} | {} | {} | {:.2} | {:.1} | {:.1} |",
-        resident >> 20,
-        resident / keys,
-        resident as f64 / valkey.unwrap_or(resident) as f64,
-        loaded.as_secs_f64(),
-        read.as_secs_f64(),
-    );
-    Ok(resident)
+pub fn run(programs: &Programs, keys: u64, out: &Path) -> Result<()> {
+    say(format!("loading {keys} keys into each server, and reading every one back"));
+    let mut lineup = Lineup::start(programs)?;
+    let images = programs.images();
+    let small = |&(_, image): &_| Subject::of_image(programs, image, 1, &[r#"cache = "15MB""#]);
+    lineup.servers.extend(images.iter().map(small));
+    lineup.each(|server| server.load(keys).and_then(|()| server.read_back(keys)))?;
+
+    let mebibytes = |server: &Subject| Ok(Summary::of([server.resident()? as f64 / 1_048_576.0]));
+    let mut usual = lineup.servers.iter().map(mebibytes).collect::<Result<Vec<_>>>()?;
+    let mut small = usual.split_off(images.len() + 1);
+    small.push(usual[images.len()]);
+
+    let title = format!("Memory: {keys} keys of 16 B, {VALUE_LEN} B values, the whole process");
+    let mut table = table(programs, "memory", &title, "MiB");
+    table.push("The default cache", usual, for_images(programs, &TARGETS));
+    table.push("A cache of 15 MB", small, &[]);
+    Ok(table.publish(out)?)
 }

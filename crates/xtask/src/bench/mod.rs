@@ -3,9 +3,13 @@
 mod churn;
 mod client;
 mod collections;
+mod commands;
 mod disk;
 mod driver;
 mod durability;
+mod in_process;
+mod latency;
+mod lineup;
 mod measure;
 mod memory;
 mod speed;
@@ -13,19 +17,19 @@ mod split;
 mod subject;
 mod ycsb;
 
-use std::path::PathBuf;
+use std::path::{self, Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::Result;
 
-use crate::shell::{Run, cargo, say};
+use crate::shell::{Run, cargo, say, target};
 use crate::{Built, image, tools};
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// The parts to run [default: all]
+    /// The parts to run [default: all, or with --quick, those that have a target]
     parts: Vec<Part>,
-    /// How many keys to load [default: 1,000,000 for speed, 10,000,000 for memory, ycsb and recovery]
+    /// How many keys to load [default: 1,000,000 or 10,000,000, by the part]
     #[arg(long, value_parser = clap::value_parser!(u64).range(1..1_000_000_000_000))]
     keys: Option<u64>,
     #[command(flatten)]
@@ -39,12 +43,32 @@ pub struct Options {
     /// Measure what the last `cargo xtask build` left
     #[arg(long)]
     no_build: bool,
+    /// Leave out the image without LVI hardening
+    #[arg(long)]
+    one_image: bool,
+    /// Fewer keys, requests and runs, to be done in under five minutes
+    #[arg(long)]
+    quick: bool,
+    /// For `aria`: only this experiment; may be repeated
+    #[arg(long, value_parser = ["ycsb", "etc", "keys", "cache", "arity", "techniques"])]
+    experiment: Vec<String>,
+    /// The folder for the tables and plots [default: target/bench]
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 enum Part {
     /// GET and SET over TLS, with valkey-benchmark
     Speed,
+    /// Short and long values, INCR, MGET, HSET, SADD, LPUSH and ZADD
+    Commands,
+    /// One client's median and 99th-percentile wait
+    Latency,
+    /// Two workers against one, with the load made in the host's process
+    Workers,
+    /// Aria's experiments, beside Aria as published and ShieldStore, with no network
+    Aria,
     /// Resident memory, once every key is loaded and read back
     Memory,
     /// Memory after a churn with changing value sizes, beside the same data freshly loaded
@@ -63,51 +87,115 @@ enum Part {
     Criterion,
 }
 
+/// The parts that have a target.
+const TARGETED: [Part; 6] =
+    [Part::Speed, Part::Commands, Part::Latency, Part::Memory, Part::Workers, Part::Aria];
+
 /// The programs that are compared.
 struct Programs {
     sealkv: Built,
+    /// The image without LVI hardening.
+    unhardened: Option<PathBuf>,
     valkey: PathBuf,
 }
 
-pub fn run(options: &Options) -> Result<()> {
-    let wants = |part| options.parts.is_empty() || options.parts.contains(&part);
-    if options.parts != [Part::Criterion] {
+impl Programs {
+    fn prepare(options: &Options) -> Result<Self> {
         tools::debian("openssl", "openssl")?;
-        let sealkv = if options.no_build {
-            Built::last()?
+        let compares = |&part: &Part| part != Part::Aria && options.wants(part);
+        let wants_both = !options.one_image && TARGETED.iter().any(compares);
+        let (sealkv, unhardened) = if options.no_build {
+            (Built::last()?, image::last_unhardened().filter(|_| wants_both))
         } else {
-            crate::build(&image::Options::default())?
+            let sealkv = crate::build(&image::Options::default())?;
+            (sealkv, wants_both.then(image::build_unhardened).transpose()?)
         };
-        let programs = Programs { sealkv, valkey: tools::valkey()? };
-        println!("sealkv runs its image in simulation: SGX hardware will add costs of its own.");
-        if wants(Part::Speed) {
-            speed::run(&programs, options.keys.unwrap_or(1_000_000), options.load)?;
+        if wants_both && unhardened.is_none() {
+            say("no unhardened image is built, so it is left out");
         }
-        if wants(Part::Collections) {
-            collections::run(&programs, options.load)?;
-        }
-        if wants(Part::Ycsb) {
-            ycsb::run(&programs, options.keys.unwrap_or(10_000_000), options.load)?;
-        }
-        if wants(Part::Durability) {
-            durability::writes(&programs, options.load)?;
-        }
-        if wants(Part::Recovery) {
-            durability::recovery(&programs, options.keys.unwrap_or(10_000_000))?;
-        }
-        if let Some(cgroup) = options.cgroup.as_ref().filter(|_| wants(Part::Disk)) {
-            disk::run(&programs, cgroup)?;
-        }
-        if wants(Part::Churn) {
-            churn::run(&programs, Duration::from_secs(options.seconds))?;
-        }
-        if wants(Part::Memory) {
-            memory::run(&programs, options.keys.unwrap_or(10_000_000))?;
-        }
+        Ok(Self { sealkv, unhardened, valkey: tools::valkey()? })
     }
-    if wants(Part::Criterion) {
+
+    /// Each image, with its name in tables.
+    fn images(&self) -> Vec<(&'static str, &Path)> {
+        let unhardened = self.unhardened.as_deref().map(|image| ("Unhardened", image));
+        [("sealkv", &*self.sealkv.image)].into_iter().chain(unhardened).collect()
+    }
+}
+
+impl Options {
+    fn wants(&self, part: Part) -> bool {
+        let by_default = !self.quick || TARGETED.contains(&part);
+        self.parts.contains(&part) || self.parts.is_empty() && by_default
+    }
+
+    /// `--keys`, or else `usual`, or a tenth of that in the quick form.
+    fn keys(&self, usual: u64) -> u64 {
+        self.keys.unwrap_or(if self.quick { usual / 10 } else { usual })
+    }
+}
+
+pub fn run(options: &Options) -> Result<()> {
+    let out = path::absolute(options.out.clone().unwrap_or_else(|| target().join("bench")))?;
+    let is_serverless = |part: &Part| [Part::Aria, Part::Criterion].contains(part);
+    if options.parts.is_empty() || !options.parts.iter().all(is_serverless) {
+        let programs = Programs::prepare(options)?;
+        println!("sealkv runs its image in simulation: SGX hardware will add costs of its own.");
+        run_targeted(options, &programs, &out)?;
+        run_others(options, &programs)?;
+    }
+    if options.wants(Part::Aria) {
+        let keys = options.keys.unwrap_or(if options.quick { 400_000 } else { 10_000_000 });
+        in_process::aria(&options.experiment, keys, options.load, &out)?;
+    }
+    if options.wants(Part::Criterion) {
         say("running the criterion benchmarks");
         cargo("bench").arg("--package=sealkv-benches").run()?;
+    }
+    if TARGETED.into_iter().any(|part| options.wants(part)) {
+        say(format!("the tables and plots are in {}", out.display()));
+    }
+    Ok(())
+}
+
+fn run_targeted(options: &Options, programs: &Programs, out: &Path) -> Result<()> {
+    let (load, few, many) = (options.load, options.keys(1_000_000), options.keys(10_000_000));
+    if options.wants(Part::Speed) {
+        speed::run(programs, &[few, many][usize::from(few == many)..], load, out)?;
+    }
+    if options.wants(Part::Commands) {
+        commands::run(programs, few, load, out)?;
+    }
+    if options.wants(Part::Latency) {
+        latency::run(programs, few, load, out)?;
+    }
+    if options.wants(Part::Memory) {
+        memory::run(programs, many, out)?;
+    }
+    if options.wants(Part::Workers) {
+        in_process::workers(programs, few, load, out)?;
+    }
+    Ok(())
+}
+
+fn run_others(options: &Options, programs: &Programs) -> Result<()> {
+    if options.wants(Part::Collections) {
+        collections::run(programs, options.load)?;
+    }
+    if options.wants(Part::Ycsb) {
+        ycsb::run(programs, options.keys(10_000_000), options.load)?;
+    }
+    if options.wants(Part::Durability) {
+        durability::writes(programs, options.load)?;
+    }
+    if options.wants(Part::Recovery) {
+        durability::recovery(programs, options.keys(10_000_000))?;
+    }
+    if let Some(cgroup) = options.cgroup.as_ref().filter(|_| options.wants(Part::Disk)) {
+        disk::run(programs, cgroup)?;
+    }
+    if options.wants(Part::Churn) {
+        churn::run(programs, Duration::from_secs(options.seconds))?;
     }
     Ok(())
 }

@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::net::{Ipv4Addr, TcpListener};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::{Duration, Instant};
 
@@ -33,11 +33,14 @@ impl Subject {
     }
 
     pub fn sealkv_with(programs: &Programs, workers: usize, settings: &[&str]) -> Self {
-        let built = &programs.sealkv;
+        Self::of_image(programs, &programs.sealkv.image, workers, settings)
+    }
+
+    pub fn of_image(programs: &Programs, image: &Path, workers: usize, settings: &[&str]) -> Self {
         let builder = Server::builder()
             .workers(workers)
-            .binary(built.program.clone())
-            .image(Some(built.image.clone()))
+            .binary(programs.sealkv.program.clone())
+            .image(Some(image.into()))
             .flags(["--durability=none"]);
         Self::Sealkv(settings.iter().fold(builder, |builder, line| builder.setting(line)).start())
     }
@@ -128,12 +131,20 @@ impl Subject {
 
     /// Sets `keys` keys, each to its own value.
     pub fn load(&self, keys: u64) -> Result<()> {
+        self.load_with(keys, value)
+    }
+
+    pub fn load_with(&self, keys: u64, value: impl Fn(u64) -> String) -> Result<()> {
         self.for_each_key(keys, |n| vec!["SET".into(), key(n), value(n)], |_| Value::ok())?;
         self.check_size(keys)
     }
 
     /// Gets every key that [`Self::load`] set, and checks its value.
     pub fn read_back(&self, keys: u64) -> Result<()> {
+        self.read_back_with(keys, value)
+    }
+
+    pub fn read_back_with(&self, keys: u64, value: impl Fn(u64) -> String) -> Result<()> {
         self.for_each_key(keys, |n| vec!["GET".into(), key(n)], |n| Value::bulk(value(n)))
     }
 
@@ -193,5 +204,10 @@ pub fn key(n: u64) -> String {
 }
 
 pub fn value(n: u64) -> String {
-    format!("{:016x}", n.wrapping_mul(0x9e37_79b9_7f4a_7c15)).repeat(VALUE_LEN / 16)
+    value_of_len(n, VALUE_LEN)
+}
+
+/// `len` is a multiple of 16.
+pub fn value_of_len(n: u64, len: usize) -> String {
+    format!("{:016x}", n.wrapping_mul(0x9e37_79b9_7f4a_7c15)).repeat(len / 16)
 }

@@ -1,0 +1,87 @@
+//! Throughput beside Valkey for other sizes of value, and other commands than GET and SET.
+
+use std::path::Path;
+
+use anyhow::{Result, ensure};
+
+use super::Programs;
+use super::client::{GET, Load, SET, Work};
+use super::lineup::{Lineup, Rates};
+use super::subject::{Subject, VALUE_LEN, key, value, value_of_len};
+
+const STRING_TARGETS: [f64; 2] = [0.9, 1.1];
+const COLLECTION_TARGETS: [f64; 2] = [0.7, 1.0];
+/// A command that adds to the key `all`, and the command that counts what that holds.
+const COLLECTIONS: [(&str, &str); 4] = [
+    ("HSET all element:__rand_int__ __data__", "HLEN"),
+    ("SADD all element:__rand_int__", "SCARD"),
+    ("LPUSH all __data__", "LLEN"),
+    ("ZADD all __rand_int__ element:__rand_int__", "ZCARD"),
+];
+
+pub fn run(programs: &Programs, keys: u64, load: Load, out: &Path) -> Result<()> {
+    let load = load.divided_by(2);
+    let title = format!("Commands: {load}, or a fifth of that for 4 KB values and for MGET");
+    let mut rates = Rates::new(programs, "commands", &title);
+    let heavy = load.divided_by(5);
+
+    for (value_len, keys, load) in [(16, keys, load), (4096, keys.div_ceil(10), heavy)] {
+        let lineup = Lineup::loaded(programs, keys, |n| value_of_len(n, value_len))?;
+        for (name, command) in [("GET", GET), ("SET", SET)] {
+            let name = format!("{name}, {keys} keys, {value_len} B values");
+            let work = Work { command, range: keys, value_len };
+            rates.measure(&name, &lineup, work, load, STRING_TARGETS)?;
+        }
+        lineup.each(|server| server.check_size(keys))?;
+    }
+
+    let work = |command| Work { command, range: keys, value_len: VALUE_LEN };
+    let mut lineup = Lineup::loaded(programs, keys, |_| "0".into())?;
+    let (name, incr) = (format!("INCR, {keys} keys"), work("INCR key:__rand_int__"));
+    rates.measure(&name, &lineup, incr, load, STRING_TARGETS)?;
+    lineup.each(|server| check_sum(server, keys, load))?;
+
+    lineup = Lineup::loaded(programs, keys, value)?;
+    let mget = format!("MGET{}", " key:__rand_int__".repeat(10));
+    let name = format!("MGET of 10, {keys} keys, {VALUE_LEN} B values");
+    rates.measure(&name, &lineup, work(&mget), heavy, STRING_TARGETS)?;
+
+    lineup = Lineup::loaded(programs, 0, value)?;
+    for (command, count) in COLLECTIONS {
+        let (requests, range) = (f64::from(load.requests), keys as f64);
+        let distinct = range * (1.0 - (-requests / range).exp());
+        let expected = if count == "LLEN" { requests } else { distinct };
+        let verb = command.split(' ').next().unwrap_or_default();
+        let name = format!("{verb}, up to {expected:.0} elements");
+        let check_and_empty = |server: &Subject| {
+            let found = server.client()?.run(&format!("{count} all")).integer() as f64;
+            ensure!(found >= (expected * 0.9).floor(), "{count} is {found}, not {expected:.0}");
+            server.empty()
+        };
+        rates.measure_and(
+            &name,
+            &lineup,
+            work(command),
+            load,
+            COLLECTION_TARGETS,
+            check_and_empty,
+        )?;
+    }
+    rates.publish(out)
+}
+
+/// `valkey-benchmark` does not look at replies, but the counters show what was done. It may send
+/// one more pipeline on each connection than it counts.
+fn check_sum(server: &Subject, keys: u64, load: Load) -> Result<()> {
+    let (mut client, mut sum) = (server.client()?, 0);
+    for first in (0..keys).step_by(1000) {
+        let names = (first..keys.min(first + 1000)).map(key);
+        let values = client.call(&Vec::from_iter(["MGET".into()].into_iter().chain(names)));
+        sum += values.items().iter().map(|it| it.text().parse::<u64>()).sum::<Result<u64, _>>()?;
+    }
+    let [runs, requests, spare] =
+        [load.runs, load.requests, load.clients * load.pipeline].map(u64::from);
+    let expected = runs * requests..=runs * (requests + spare);
+    ensure!(expected.contains(&sum), "the counters add up to {sum}, not {expected:?}");
+    Ok(())
+}

@@ -1,0 +1,44 @@
+//! Builds and runs the programs in `benches/` that make their own load.
+
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::Result;
+
+use super::Programs;
+use super::client::Load;
+use crate::image::FEATURES;
+use crate::shell::{Run, cargo, say, target};
+
+/// Has `malloc` take all its memory from one range, on huge pages, as the host does for the image.
+const HUGE_PAGES: &str = "glibc.malloc.hugetlb=1:glibc.malloc.mmap_max=0:glibc.malloc.arena_max=1";
+
+pub fn workers(programs: &Programs, keys: u64, load: Load, out: &Path) -> Result<()> {
+    say("measuring two workers against one");
+    let Load { clients, pipeline, requests, runs } = load.divided_by(4);
+    let flags = format!(
+        "--keys={keys} --clients={clients} --pipeline={pipeline} --requests={requests} --runs={runs}"
+    );
+    let mut run = cargo("run");
+    run.args(["--release", "--package=sealkv-bench-workers", "--"]).arg(&programs.sealkv.program);
+    run.args(programs.images().into_iter().map(|(_, image)| image));
+    run.args(flags.split(' ')).arg("--out").arg(out).run()
+}
+
+/// With the image's profile and CPU features, but no fences, as in the paper.
+pub fn aria(experiments: &[String], keys: u64, load: Load, out: &Path) -> Result<()> {
+    say("running Aria's experiments");
+    let dir = target().join("aria");
+    cargo("build")
+        .args(["--profile=enclave", "--package=sealkv-bench-aria"])
+        .env("CARGO_TARGET_DIR", &dir)
+        .env("CARGO_ENCODED_RUSTFLAGS", format!("-Ctarget-feature={FEATURES}"))
+        .run()?;
+    let Load { requests, runs, .. } = load.divided_by(10);
+    Command::new(dir.join("enclave/sealkv-bench-aria"))
+        .env("GLIBC_TUNABLES", HUGE_PAGES)
+        .args(experiments)
+        .args(format!("--keys={keys} --requests={requests} --runs={runs} --out").split(' '))
+        .arg(out)
+        .run()
+}
