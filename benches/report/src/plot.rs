@@ -46,7 +46,8 @@ pub(crate) fn svg(table: &Table) -> String {
         for (&(value, target), colour) in bars.iter().zip(COLOURS.iter().cycle()) {
             body += &rectangle("bar", AXIS, top, place(value) - AXIS, colour);
             body.extend(target.map(|it| rectangle("target", place(it) - 1, top, 2, "black")));
-            let end = place(value.max(target.unwrap_or(0.0)));
+            // Beside a mark, the figure would read as the target.
+            let end = if table.plots_ratios { WIDTH - 5 * MARGIN } else { place(value) };
             body += &text(end + MARGIN / 2, top, "start", &round(value));
             top += LINE;
         }
