@@ -11,6 +11,7 @@ use std::process::Command;
 use sealkv_testkit::{Client, OPEN_USER, Server, Value};
 
 const PASSWORD: &str = "correct-horse-battery-staple";
+const OBLIVIOUS: &str = "databases.12 = { index = 'oblivious', capacity = 100, max_words = 4 }";
 
 /// A server whose only user is `app`, with [`PASSWORD`].
 struct Store(Server);
@@ -23,7 +24,7 @@ impl Store {
     fn with_rules(rules: &str) -> Self {
         let hash = hex::encode(sealkv_attest::sha256(PASSWORD.as_bytes()));
         let user = format!("\n[users.app]\npassword_sha256 = [\"{hash}\"]\nrules = [{rules}]\n");
-        let builder = Server::builder().workers(2);
+        let builder = Server::builder().workers(2).setting(OBLIVIOUS);
         Self(builder.policy(move |policy| policy.replace(OPEN_USER, &user)).start())
     }
 

@@ -91,6 +91,8 @@ pub enum Notice {
     Unreadable = 9,
     /// The files are not for this store, its keys, this release or this much memory.
     Unsuited = 10,
+    /// An oblivious database has overflowed by chance. The store has stopped for good.
+    Overflowed = 11,
 }
 
 /// A frame is cut short or of no known kind.
@@ -298,7 +300,7 @@ impl Notice {
     fn from_code(code: u32) -> Option<Self> {
         use Notice::*;
         let refusals = [RolledBack, Damaged, Unreadable, Unsuited];
-        let others = [Serving, LeaseExpired, Tampered, NoncesSpent, Stopped, Fenced];
+        let others = [Serving, LeaseExpired, Tampered, NoncesSpent, Stopped, Fenced, Overflowed];
         others.into_iter().chain(refusals).find(|&notice| notice as u32 == code)
     }
 }

@@ -70,6 +70,11 @@ pub struct Charge {
 }
 
 impl Charge {
+    /// A charge of nothing to the same budget.
+    pub fn empty(&self) -> Self {
+        self.budget.empty_charge()
+    }
+
     /// Changes the charge to `bytes`. Shrinking always succeeds.
     pub fn resize(&mut self, bytes: usize) -> Result<(), OverBudget> {
         if bytes > self.bytes {

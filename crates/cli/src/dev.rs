@@ -116,8 +116,13 @@ fn open_store(dir: &Path) -> Result<Store, Failure> {
     if !folder.exists() {
         // That of another store, perhaps a real one, must not be replaced by this store's.
         crate::init::refuse_existing(&dir.join(flags::CA_CERTIFICATE))?;
-        let policy =
-            Template { insecure_open: true, ordered: Some(14), ..Template::default() }.render();
+        let policy = Template {
+            insecure_open: true,
+            ordered: Some(14),
+            oblivious: Some(15),
+            ..Template::default()
+        }
+        .render();
         return Ok(Store::create(&folder, Admits { simulated: true, debug: false }, &policy)?);
     }
     let store = Store::open(&folder)?;

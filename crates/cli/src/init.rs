@@ -50,6 +50,7 @@ pub fn run(args: Args) -> Result<(), Failure> {
         collateral: args.collateral.map(anchored).transpose()?,
         names: args.name,
         ordered: None,
+        oblivious: None,
         insecure_open: false,
     };
     let store = Store::create(&owner, admits, &template.render())?;

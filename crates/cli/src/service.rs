@@ -101,6 +101,11 @@ fn fatal(notice: Notice, detail: &str) -> Failure {
             Code::NoncesSpent,
             "the enclave has used all its nonces: restart it, to draw new keys".into(),
         ),
+        Notice::Overflowed => (
+            Code::NoncesSpent,
+            "an oblivious database has overflowed by chance: restart the enclave, to draw new keys"
+                .into(),
+        ),
         Notice::Fenced => (
             Code::Fenced,
             "fenced: a newer enclave or a restore has taken this store over; run one server only"

@@ -238,6 +238,8 @@ impl<'s> Keyspace<'s> {
     pub fn flush(&mut self, db: Database) -> Result<()> {
         let ordered = self.is_ordered(db);
         self.record_on_databases(Effect::bare(Op::Flush, db, 0));
+        self.numbered(0).oblivious.close(db);
+        self.publish_oblivious();
         self.shards().iter_mut().try_for_each(|shard| shard.replace_table(db, ordered))
     }
 

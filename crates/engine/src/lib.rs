@@ -22,6 +22,7 @@ mod extents;
 mod graveyard;
 mod journal;
 mod keyspace;
+mod oblivious;
 mod payload;
 mod shard;
 mod spool;
@@ -41,8 +42,10 @@ pub use eviction::{EvictionOrder, MemoryLimit, Victims};
 pub use journal::replay::{Replay, ReplayError};
 pub use journal::{Journal, Ticket};
 pub use keyspace::{Keyspace, Shards};
+pub use oblivious::{Wanted, indexes_key};
 pub use payload::Kind;
 pub use sealkv_btree_index::Direction;
+pub use sealkv_oram as oram;
 pub use sealkv_secure_cache::{Fault, RootKey};
 pub use spool::{Parcel, Spool};
 pub use store::{Config, DatabaseStats, Hasher, Stats, Store, lock};
@@ -96,6 +99,9 @@ pub enum Error {
     /// The string would be longer than [`MAX_STRING_LEN`].
     #[error("string too long")]
     TooLong,
+    /// A range or a search of an oblivious database would look at too many entries.
+    #[error("too many results")]
+    TooMany,
     /// The store has stopped for good.
     #[error(transparent)]
     Stopped(Fault),
@@ -109,6 +115,17 @@ impl From<sealkv_secure_cache::Error> for Error {
         match error {
             sealkv_secure_cache::Error::OutOfMemory => Self::OutOfMemory,
             sealkv_secure_cache::Error::Stopped(fault) => Self::Stopped(fault),
+        }
+    }
+}
+
+impl From<oram::Error> for Error {
+    fn from(error: oram::Error) -> Self {
+        match error {
+            oram::Error::OutOfMemory => Self::OutOfMemory,
+            oram::Error::OverBudget => Self::OverBudget,
+            oram::Error::TooMany => Self::TooMany,
+            oram::Error::Stopped(fault) => Self::Stopped(fault),
         }
     }
 }

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use sealkv_boundary::pool::Pool;
 use sealkv_budget::{Budget, Buffer};
 use sealkv_secure_cache::{KeyedHash, RecordBuffer};
 
@@ -10,6 +11,7 @@ use crate::entry::Context;
 use crate::eviction::Usage;
 use crate::graveyard::Graveyard;
 use crate::journal::Recorder;
+use crate::oblivious;
 use crate::table::{Index, Storage, Table};
 use crate::watch::Watchers;
 use crate::{DATABASES, Database, Entry, Error, Key, Listener, Result, Stats, TABLES, UnixMillis};
@@ -25,6 +27,8 @@ pub(crate) struct Shard {
     pub usage: Option<Usage>,
     pub evicted_keys: u64,
     pub compaction: Compaction,
+    /// Only the first shard's are used.
+    pub oblivious: oblivious::Tables,
 }
 
 /// The rest of what an [`Entry`] works with.
@@ -54,6 +58,12 @@ pub(crate) struct Hashes {
 }
 
 impl Hashes {
+    /// A new secret.
+    pub fn secret(&mut self) -> [u8; 16] {
+        self.throws += 1;
+        self.dice.wide_hash(&self.throws.to_le_bytes()).to_le_bytes()
+    }
+
     /// A random number below `bound`, which is not zero.
     pub fn below(&mut self, bound: u64) -> u64 {
         self.throws += 1;
@@ -62,7 +72,7 @@ impl Hashes {
 }
 
 impl Shard {
-    pub fn new(storage: Storage, hashes: Hashes, budget: &Budget) -> Self {
+    pub fn new(storage: Storage, hashes: Hashes, pool: Arc<Pool>, budget: &Budget) -> Self {
         Self {
             storage,
             tables: Default::default(),
@@ -72,6 +82,7 @@ impl Shard {
             usage: None,
             evicted_keys: 0,
             compaction: Compaction::default(),
+            oblivious: oblivious::Tables::new(pool),
         }
     }
 

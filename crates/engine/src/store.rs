@@ -1,9 +1,10 @@
 //! The shards, and what they share: the time, and whether the store has stopped.
 
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicU16, AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use sealkv_boundary::memory::ChunkSource;
+use sealkv_boundary::pool::Pool;
 use sealkv_btree_index::Forest;
 use sealkv_budget::Budget;
 use sealkv_journal::Writer;
@@ -13,7 +14,7 @@ use crate::eviction::Gauge;
 use crate::shard::{Hashes, Shard};
 use crate::table::Storage;
 use crate::{
-    DATABASES, Error, Fault, Journal, Key, Keyspace, RootKey, Shards, UnixMillis, Victims,
+    DATABASES, Database, Error, Fault, Journal, Key, Keyspace, RootKey, Shards, UnixMillis, Victims,
 };
 
 /// Enough that workers seldom want the same one.
@@ -33,6 +34,9 @@ pub struct Store {
     pub(crate) victims: Mutex<Option<Victims>>,
     /// The size of a shard's record of use.
     pub(crate) usage_bytes: usize,
+    /// Bit `n` is set if database `n` is oblivious. It changes only while all shards are held.
+    pub(crate) oblivious: AtomicU16,
+    pub(crate) oblivious_bytes: AtomicUsize,
     hash: KeyedHash,
     now: AtomicU64,
     fault: OnceLock<Fault>,
@@ -128,7 +132,7 @@ impl Store {
             dice: dice.keyed_hash(),
             throws: 0,
         };
-        let wakes = Arc::default();
+        let (wakes, pool) = (Arc::default(), Pool::new(memory.clone(), usize::MAX));
         let shard = |number| {
             let storage = Storage {
                 cache: SecureCache::new(
@@ -141,7 +145,7 @@ impl Store {
                 scratch: Default::default(),
             };
             let hashes = Hashes { throws: (number as u128) << 64, ..hashes.clone() };
-            let mut shard = Shard::new(storage, hashes, budget);
+            let mut shard = Shard::new(storage, hashes, pool.clone(), budget);
             shard.common.watchers.queues.wakes = Arc::clone(&wakes);
             Mutex::new(shard)
         };
@@ -153,6 +157,8 @@ impl Store {
             settled_at: usize::MAX.into(),
             victims: Mutex::default(),
             usage_bytes: eighth,
+            oblivious: 0.into(),
+            oblivious_bytes: 0.into(),
             hash: hashes.keys,
             now: 0.into(),
             fault: OnceLock::new(),
@@ -174,6 +180,22 @@ impl Store {
     /// The untrusted bytes in use, as of the last maintenance or later.
     pub fn used_bytes(&self) -> usize {
         self.gauges.iter().map(|gauge| gauge.used.load(Ordering::Relaxed)).sum()
+    }
+
+    /// About what a checkpoint takes.
+    pub fn checkpoint_bytes(&self) -> u64 {
+        (self.used_bytes() + self.oblivious_bytes.load(Ordering::Relaxed)) as u64
+    }
+
+    /// Whether a database is oblivious. That cannot change while a shard is held.
+    #[inline]
+    pub fn is_oblivious(&self, db: Database) -> bool {
+        self.oblivious.load(Ordering::Relaxed) >> db & 1 == 1
+    }
+
+    /// Whether any is.
+    pub fn has_oblivious(&self) -> bool {
+        self.oblivious.load(Ordering::Relaxed) != 0
     }
 
     /// A hasher for one thread.
@@ -225,6 +247,12 @@ impl Store {
     /// Stops the store for good.
     pub fn stop(&self, fault: Fault) {
         self.fault.get_or_init(|| fault);
+    }
+
+    #[cold]
+    pub(crate) fn stopped(&self, fault: Fault) -> Error {
+        self.stop(fault);
+        Error::Stopped(fault)
     }
 
     /// Each of the shards that fall to `worker` of `workers`.

@@ -7,6 +7,7 @@
 mod eviction;
 pub mod message;
 mod notifications;
+pub mod oblivious;
 pub mod record;
 mod rule;
 
@@ -108,6 +109,8 @@ pub enum Index {
     Hash,
     /// In order, which the host can learn.
     Ordered,
+    /// In a way that shows the host nothing of which key is used.
+    Oblivious(oblivious::Shape, oblivious::Padding),
 }
 
 /// What a write survives.
@@ -121,6 +124,13 @@ pub enum Durability {
     EverySecond,
     /// Nothing is stored. A restart leaves the store empty.
     None,
+}
+
+impl Index {
+    /// Its settings, if it is oblivious.
+    pub fn oblivious(self) -> Option<(oblivious::Shape, oblivious::Padding)> {
+        if let Self::Oblivious(shape, padding) = self { Some((shape, padding)) } else { None }
+    }
 }
 
 impl Durability {

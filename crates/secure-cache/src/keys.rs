@@ -14,6 +14,7 @@ pub(crate) enum Purpose {
     Seal = 1,
     Tree = 2,
     Hash = 3,
+    Stream = 4,
 }
 
 impl RootKey {
@@ -25,6 +26,11 @@ impl RootKey {
     /// The hash that places keys in shards and buckets.
     pub fn keyed_hash(&self) -> KeyedHash {
         KeyedHash(Cmac128::new(&self.derive(Purpose::Hash, 0).into()))
+    }
+
+    /// The key of the random stream with this number.
+    pub fn stream_key(&self, number: u32) -> [u8; 16] {
+        self.derive(Purpose::Stream, number)
     }
 
     /// A key for one purpose in one shard. This is what binds every seal and MAC to its shard.
@@ -45,8 +51,14 @@ impl KeyedHash {
     /// The hash of `bytes`.
     #[inline]
     pub fn hash(&mut self, bytes: &[u8]) -> u64 {
+        self.wide_hash(bytes) as u64
+    }
+
+    /// The same with all its bits.
+    #[inline]
+    pub fn wide_hash(&mut self, bytes: &[u8]) -> u128 {
         self.0.update(bytes);
-        u128::from_le_bytes(self.0.finalize_reset().into_bytes().into()) as u64
+        u128::from_le_bytes(self.0.finalize_reset().into_bytes().into())
     }
 }
 
@@ -59,8 +71,8 @@ mod tests {
     #[test]
     fn no_two_purposes_or_shards_share_a_key() {
         let root = RootKey::new([9; 16]);
-        let purposes = [Purpose::Seal, Purpose::Tree, Purpose::Hash];
+        let purposes = [Purpose::Seal, Purpose::Tree, Purpose::Hash, Purpose::Stream];
         let keys = purposes.map(|purpose| [0, 1].map(|shard| root.derive(purpose, shard)));
-        assert_eq!(BTreeSet::from_iter(keys.as_flattened()).len(), 6);
+        assert_eq!(BTreeSet::from_iter(keys.as_flattened()).len(), 8);
     }
 }

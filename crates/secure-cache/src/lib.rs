@@ -9,11 +9,14 @@
 //!   [`Record`] handle that names it, which holds its nonce and is kept in a block or another
 //!   record.
 //!
+//! Apart from a cache, [`Cells`] serve a caller that keeps the versions itself.
+//!
 //! A read returns the bytes last written, or an error. The first failed check stops the cache: all
 //! later calls fail the same way.
 #![forbid(unsafe_code)]
 
 mod blocks;
+mod cells;
 mod heap;
 mod keys;
 mod large;
@@ -27,6 +30,7 @@ use std::sync::Arc;
 use sealkv_boundary::memory::{ChunkSource, Refused};
 
 pub use blocks::{BLOCK_LEN, Block, BlockArray};
+pub use cells::Cells;
 pub use heap::{MAX_RECORD_LEN, Need, Slot};
 pub use keys::{KeyedHash, RootKey};
 pub use large::{LARGE_BLOCK_LENS, LargeBlock};
@@ -91,6 +95,9 @@ pub enum Fault {
     /// All 2^48 nonces were used: nine years of a million writes a second.
     #[error("all nonces are used")]
     NoncesSpent,
+    /// An oblivious database had no place for a block. That is a matter of chance alone.
+    #[error("an oblivious database has overflowed")]
+    Overflow,
 }
 
 impl From<Refused> for Error {

@@ -24,6 +24,8 @@ pub(crate) enum Place {
     Record(u64),
     /// A large block, by the number of its counter.
     LargeBlock(u64),
+    /// A cell, by its index.
+    Cell(u64),
 }
 
 pub(crate) struct Sealer {
@@ -94,6 +96,7 @@ fn nonce(place: Place, version: u64) -> Nonce<U12> {
         Place::Block(counter) => (1u128, counter),
         Place::Record(slot) => (2, slot),
         Place::LargeBlock(counter) => (3, counter),
+        Place::Cell(index) => (4, index),
     };
     let bits = (kind << PLACE_BITS | u128::from(id)) << VERSION_BITS | u128::from(version);
     let [nonce @ .., _, _, _, _] = bits.to_le_bytes();

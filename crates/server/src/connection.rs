@@ -281,8 +281,12 @@ fn converse(
             if sent >= OUTPUT_PER_TURN {
                 return Ok((Next::Again, true));
             }
-            let piece =
-                session.output.send_next(|bytes| stream.send(bytes, wire).map(|()| bytes.len()));
+            let output = &mut session.output;
+            let piece = if output.has_padding() {
+                output.send_padded(|text, len| stream.send_padded(text, len, wire))
+            } else {
+                output.send_next(|bytes| stream.send(bytes, wire).map(|()| bytes.len()))
+            };
             sent += piece.ok_or(Broken)??;
         }
         match progress {

@@ -173,8 +173,7 @@ impl Server {
     /// The store's state, if the host has not been told of it yet.
     fn news(&self) -> Option<(Notice, &str)> {
         let (notice, text) = match (self.fault(), self.vault.halt()) {
-            (Some(Fault::Tampered), _) => (Notice::Tampered, ""),
-            (Some(Fault::NoncesSpent), _) => (Notice::NoncesSpent, ""),
+            (Some(fault), _) => (notice_of(fault), ""),
             (None, Some(halt)) => (halt.notice, &*halt.reason),
             _ if self.vault.is_stopping() => return None,
             _ if self.lease.is_held() => (Notice::Serving, ""),
@@ -185,6 +184,14 @@ impl Server {
         (self.announced.load(Ordering::Relaxed) != code
             && self.announced.swap(code, Ordering::Relaxed) != code)
             .then_some((notice, text))
+    }
+}
+
+fn notice_of(fault: Fault) -> Notice {
+    match fault {
+        Fault::Tampered => Notice::Tampered,
+        Fault::NoncesSpent => Notice::NoncesSpent,
+        Fault::Overflow => Notice::Overflowed,
     }
 }
 

@@ -95,8 +95,17 @@ pub(crate) const SUBSCRIBER_BACKLOG: usize = 32 * MIB;
 /// Unread messages take one part in this many of the clients' memory. Beyond that, the subscribers
 /// that are furthest behind are dropped.
 pub(crate) const MESSAGES_SHARE: usize = 4;
-/// After this many deliveries in a turn, publishers give way to subscribers.
+/// After this many deliveries in a turn, publishers give way to subscribers. An access to an
+/// oblivious database counts as sixteen for each unit of its effort.
 pub(crate) const DELIVERIES_PER_TURN: usize = 1024;
+
+/// The most that one command may cost an oblivious database, in units of its shape's effort, and
+/// the most keys that this can come to.
+pub(crate) const OBLIVIOUS_EFFORT: usize = 8192;
+pub(crate) const OBLIVIOUS_KEYS: usize = 1024;
+/// The most search indexes in a database, and the longest definition or query.
+pub(crate) const SEARCH_INDEXES: usize = 64;
+pub(crate) const SEARCH_TEXT_LEN: usize = 4 * KIB;
 
 /// In `everysec`, the most changes that are answered and not yet in the keeper's record.
 pub(crate) const UNRECORDED_CHANGES: u64 = 100_000;

@@ -109,6 +109,10 @@ impl Server {
                 policy.cache_bytes, self.shares.cache
             ));
         }
+        let mut oblivious = policy.indexes.into_iter().filter_map(Index::oblivious);
+        if !oblivious.all(|(shape, padding)| shape.is_sound() && padding.suits(&shape)) {
+            return Err("an oblivious database's settings are beyond this image's limits".into());
+        }
         let room = self.shares.clients.limit() / 2;
         if policy.scripts.memory > room as u64 {
             return Err(format!(
@@ -149,6 +153,14 @@ impl Server {
                 "database {db} holds keys, so its index cannot change; empty it first with FLUSHDB"
             ));
         }
+        let oblivious = policy.indexes.map(Index::oblivious);
+        if let Some(db) = keyspace.conflict_with_oblivious(&oblivious) {
+            return Err(format!(
+                "database {db} holds keys, so its index cannot change, shrink or gain search; empty it first with FLUSHDB"
+            ));
+        }
+        keyspace.borrow_from(self.memory.clone());
+        keyspace.set_oblivious(oblivious);
         keyspace.set_ordered(ordered).map_err(|error| error.to_string())?;
         let MaxMemory { bytes, eviction } = policy.max_memory;
         keyspace.set_limit(

@@ -18,7 +18,7 @@ use crate::check::SECRET;
 use crate::network::Pipe;
 use crate::plan::Plan;
 use crate::timeline::{EPOCH, Millis};
-use crate::workload::ORDERED_DATABASES;
+use crate::workload::{OBLIVIOUS_DATABASE, ORDERED_DATABASES};
 
 /// The image that the policy allows.
 pub const MRENCLAVE: [u8; 32] = [0x11; 32];
@@ -203,11 +203,14 @@ fn policy(plan: &Plan) -> String {
         certificate = {{ names = ['{SERVER_NAME}'], lifetime = '10s' }}
         lease = {{ heartbeat = '{}ms', clock_cap = '{}ms', duration = '{}ms', requests = {} }}
         users.default = {{ no_password = true, rules = ['~*', '&*', '+@all'] }}
+        databases.{OBLIVIOUS_DATABASE} = {{ index = 'oblivious', capacity = {}, max_key = 16, ranges = true, max_words = {}, padding_size = 2 }}
         {}",
         lease.heartbeat_millis,
         lease.clock_cap_millis,
         lease.millis,
         lease.requests,
+        plan.oblivious.0,
+        plan.oblivious.1,
         ordered.concat(),
     )
 }

@@ -20,6 +20,8 @@ pub struct Plan {
     pub lease: Lease,
     /// Whether some values are long enough for extents, trees, and checkpoints of many steps.
     pub has_large_values: bool,
+    /// The capacity of the oblivious database, and its words. A small one lies wholly in the enclave.
+    pub oblivious: (u32, u32),
     /// The longest that a healthy link to the keeper, and a healthy disk, take.
     pub keeper_millis: Millis,
     pub disk_millis: Millis,
@@ -56,6 +58,7 @@ impl Plan {
                 requests: pick(rng, [100, 100, 10_000_000]),
             },
             has_large_values: rng.u8(..3) == 0,
+            oblivious: pick(rng, [(4, 0), (4, 2), (2_000, 0)]),
             keeper_millis: pick(rng, [0, 3, 30]),
             disk_millis: pick(rng, [0, 5, 40]),
             gap_millis: pick(rng, [300, 800, 2_000]),

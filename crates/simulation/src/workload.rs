@@ -7,8 +7,10 @@ use fastrand::Rng;
 use crate::check::SECRET;
 
 /// Enough that their buckets push each other out of the enclave.
-pub const DATABASES: usize = 5;
+pub const DATABASES: usize = 6;
 pub const ORDERED_DATABASES: [usize; 2] = [1, 3];
+/// It has ranges, and in some runs, search.
+pub const OBLIVIOUS_DATABASE: usize = 5;
 
 /// Each key keeps to the type that its first letter names, and is read whole like this.
 const READS: [&str; 9] = [
@@ -63,6 +65,23 @@ const COMMANDS: &[&str] = &[
     "PEXPIRETIME @*",
     "KEYS *",
 ];
+/// An oblivious database has only strings and small hashes, so `&` is one of a few fields.
+const OBLIVIOUS_READS: [&str; 4] = ["GET @s0", "GET @s1", "GET @n0", "HGETALL @h0"];
+const OBLIVIOUS_COMMANDS: &[&str] = &[
+    "SET @s? $",
+    "SET @s? $ NX",
+    "SET @s? $ PXAT !",
+    "GETDEL @s?",
+    "MSET @s0 $ @s1 $",
+    "MGET @s0 @s1 @n0",
+    "INCRBY @n0 #",
+    "HSET @h0 & $",
+    "HDEL @h0 &",
+    "DEL @*",
+    "PEXPIREAT @* !",
+    "PERSIST @*",
+    "PEXPIRETIME @*",
+];
 const RANGES: [&str; 3] = ["RANGE - +", "RANGE - + WITHVALUES", "RANGE (@* + REV LIMIT 3"];
 
 /// Runs the commands in its arguments, each of which follows its length. If the store refuses the
@@ -114,10 +133,11 @@ impl Workload {
     pub fn request(&mut self, unix_millis: u64) -> Request {
         // Half go to one, so that clients often meet.
         let db = if self.rng.bool() { self.busiest } else { self.rng.usize(..DATABASES) };
+        let is_oblivious = db == OBLIVIOUS_DATABASE;
         let (form, lines) = match self.rng.u16(..400) {
             0 => (Form::Single, vec!["FLUSHDB"]),
             // Its reply is too long for the enclave, if the value is.
-            1 if self.has_large_values => (Form::Single, vec!["MGET + @s0 @s1"]),
+            1 if self.has_large_values && !is_oblivious => (Form::Single, vec!["MGET + @s0 @s1"]),
             1..14 => (Form::Storage, vec![self.pick(&["BGSAVE", "SAVE", "WAITAOF 1 0 0"])]),
             14..40 => (Form::Transaction, (0..self.rng.u8(2..5)).map(|_| self.line(db)).collect()),
             40..60 => {
@@ -125,40 +145,53 @@ impl Workload {
                 self.rng.shuffle(&mut lines);
                 (Form::Transaction, lines)
             }
+            60..100 if is_oblivious => (Form::Single, vec![self.line(db)]),
             60..70 => (Form::Script, (0..self.rng.u8(1..4)).map(|_| self.line(db)).collect()),
             70..80 => (Form::Script, vec!["INCRBY @n0 #", "PUBLISH @news $", self.line(db)]),
             80..100 => (Form::Watched, vec![self.pick(&READS), self.line(db)]),
             _ => (Form::Single, vec![self.line(db)]),
         };
-        let commands = lines.into_iter().map(|line| self.expand(line, unix_millis)).collect();
+        let commands =
+            lines.into_iter().map(|line| self.expand(line, unix_millis, !is_oblivious)).collect();
         Request { db, form, commands }
     }
 
     pub fn subscription(&mut self) -> Command {
-        self.expand("SUBSCRIBE @news", 0)
+        self.expand("SUBSCRIBE @news", 0, false)
     }
 
     /// Reads all of a database, and may first write to it.
     pub fn audit(&mut self, db: usize, writes: bool) -> Request {
-        let lines = writes.then_some("INCRBY @n0 1").into_iter().chain(["KEYS *"]).chain(READS);
-        Request { db, form: Form::Audit, commands: lines.map(|it| self.expand(it, 0)).collect() }
+        let (keys, reads) = match db {
+            OBLIVIOUS_DATABASE => ("RANGE - +", &OBLIVIOUS_READS[..]),
+            _ => ("KEYS *", &READS[..]),
+        };
+        let lines = writes.then_some(&"INCRBY @n0 1").into_iter().chain([&keys]).chain(reads);
+        Request {
+            db,
+            form: Form::Audit,
+            commands: lines.map(|it| self.expand(it, 0, false)).collect(),
+        }
     }
 
     fn line(&mut self, db: usize) -> &'static str {
         match self.rng.u8(..20) {
+            0 if db == OBLIVIOUS_DATABASE => self.pick(&RANGES),
+            1..8 if db == OBLIVIOUS_DATABASE => self.pick(&OBLIVIOUS_READS),
+            _ if db == OBLIVIOUS_DATABASE => self.pick(OBLIVIOUS_COMMANDS),
             0 if ORDERED_DATABASES.contains(&db) => self.pick(&RANGES),
             ..8 => self.pick(&READS),
             _ => self.pick(COMMANDS),
         }
     }
 
-    fn expand(&mut self, line: &str, unix_millis: u64) -> Command {
+    fn expand(&mut self, line: &str, unix_millis: u64, has_room: bool) -> Command {
         let split = line.split_once(" + ").filter(|_| !line.starts_with("RANGE"));
         let (once, repeated) = split.unwrap_or((line, ""));
         let is_many = line.starts_with("MGET") || (self.has_large_values && self.rng.u8(..8) == 0);
         let count = if is_many { self.rng.usize(40..160) } else { self.rng.usize(1..4) };
         let repeated = std::iter::repeat_n(repeated, count).flat_map(str::split_whitespace);
-        let may_be_long = self.has_large_values && !is_many;
+        let may_be_long = has_room && self.has_large_values && !is_many;
         let words = once.split(' ').chain(repeated);
         words.map(|word| self.fill(word, unix_millis, may_be_long).into()).collect()
     }
@@ -179,6 +212,7 @@ impl Workload {
                 let most = self.pick(&[4, 400]);
                 format!("{SECRET}{}", self.rng.u16(..most))
             }
+            ("&", _) => format!("{SECRET}{}", self.rng.u8(..2)),
             ("^", _) => {
                 self.values += 1;
                 format!("{}-0", self.values)

@@ -11,8 +11,12 @@ use anyhow::{Context, Result, ensure};
 use crate::shell::{Run, cargo, say, target, together};
 use crate::{HARDWARE, clients, image, tools};
 
-const DEBIAN: [(&str, &str); 3] =
-    [("redis-cli", "redis-tools"), ("openssl", "openssl"), ("etcd", "etcd-server")];
+const DEBIAN: [(&str, &str); 4] = [
+    ("redis-cli", "redis-tools"),
+    ("openssl", "openssl"),
+    ("etcd", "etcd-server"),
+    ("valgrind", "valgrind"),
+];
 
 pub fn run(arguments: &[OsString]) -> Result<()> {
     // Downloads, and the last steps of the image's build, would each leave cores idle.

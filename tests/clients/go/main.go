@@ -52,6 +52,11 @@ func main() {
 	must(subscriber.Receive(ctx))
 	expect(must(client.Publish(ctx, "news", "rain").Result()), 1)
 	expect(must(subscriber.ReceiveMessage(ctx)).Payload, "rain")
+
+	// An oblivious database pads its replies inside TLS.
+	oblivious := client.Conn()
+	must(oblivious.Select(ctx, 12).Result())
+	expect(must(oblivious.MGet(ctx, make([]string, 200)...).Result()), make([]any, 200))
 }
 
 func must[T any](value T, err error) T {

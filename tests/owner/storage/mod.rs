@@ -4,6 +4,7 @@ mod backups;
 mod crashes;
 mod faults;
 mod formats;
+mod oblivious;
 mod refusals;
 mod standby;
 mod streams;

@@ -23,6 +23,7 @@ pub fn write_all(store: &Store, out: &mut impl Write) -> Outcome<u64> {
         |_, source| -> Outcome { Ok(write(out, &[b"FUNCTION", b"LOAD", b"REPLACE", source])?) },
     )?;
     for db in 0..DATABASES {
+        count += super::oblivious::write_database(&mut keyspace, db, out)?;
         let mut cursor = (keyspace.count(db) > 0).then_some(0);
         if cursor.is_some() {
             write(out, &[b"SELECT", db.to_string().as_bytes()])?;

@@ -3,6 +3,7 @@
 pub mod backup;
 mod commands;
 pub mod export;
+mod oblivious;
 pub mod restore;
 mod streams;
 pub mod verify;

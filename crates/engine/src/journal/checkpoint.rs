@@ -80,6 +80,7 @@ impl Keyspace<'_> {
                 if table.is_ordered() { Cursor::Ordered(Vec::new()) } else { Cursor::Hash(0) };
             table.backlog = Backlog { keys: Some(start), ..Backlog::default() };
         }
+        self.numbered(0).oblivious.begin_checkpoint();
         Some(segment)
     }
 
@@ -98,7 +99,8 @@ impl Keyspace<'_> {
         }
         // A value may have been moved to a shard that was done.
         self.hold(store.all_shards());
-        let finished = self.shards().iter().all(|shard| unfinished(shard).is_none());
+        let finished = !self.restate_oblivious(bytes)?
+            && self.shards().iter().all(|shard| unfinished(shard).is_none());
         if let Some(recorder) = self.recorder.as_mut().filter(|_| finished) {
             recorder.journal.restating.store(false, Relaxed);
             recorder.writer().end_checkpoint(manifest);

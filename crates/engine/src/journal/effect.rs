@@ -28,14 +28,17 @@ pub(crate) enum Op {
     InsertAt = 12,
     SetAt = 13,
     CutAt = 14,
+    /// Gives the shape of an oblivious database's records from here on.
+    Shape = 15,
+    Record = 16,
 }
 
 /// In the order of their numbers.
-const OPS: [Op; 15] = {
+const OPS: [Op; 17] = {
     use Op::*;
     [
         Mark, String, Patch, Deadline, Remove, Copy, Move, Flush, Swap, Open, PutRow, DropRow,
-        InsertAt, SetAt, CutAt,
+        InsertAt, SetAt, CutAt, Shape, Record,
     ]
 };
 

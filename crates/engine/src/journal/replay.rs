@@ -4,11 +4,13 @@
 //! that is not there does nothing. See [`super::checkpoint`].
 
 use sealkv_budget::Buffer;
+use sealkv_oram::{Shape, Table};
 
 use super::effect::{Decoded, Effect, Op, decode_deadline};
+use crate::oblivious::decode_shape;
 use crate::{
-    Collection, Database, Error, Hasher, Key, Keyspace, Kind, MAX_KEY_LEN, Result, Score, Store,
-    TABLES, Transfer, UnixMillis,
+    Collection, DATABASES, Database, Error, Hasher, Key, Keyspace, Kind, MAX_KEY_LEN, Result,
+    Score, Store, TABLES, Transfer, UnixMillis,
 };
 
 /// Effects that are looked up together, so that their cache misses overlap.
@@ -20,6 +22,10 @@ pub struct Replay {
     /// The start of an effect that the last bytes cut short.
     partial: Buffer,
     open: Option<Open>,
+    /// Those of the oblivious databases' records.
+    shapes: [Option<Shape>; DATABASES],
+    /// See [`Shape::effort`].
+    effort: usize,
 }
 
 /// Why a replay cannot go on.
@@ -28,6 +34,11 @@ pub enum ReplayError {
     /// The bytes are genuine, so this is a flaw in the release that wrote them or in this one.
     #[error("the journal holds an effect that this release cannot apply")]
     Malformed,
+    /// A database has keys that do not suit its index, or the shape that is wanted for it.
+    #[error(
+        "database {0} holds keys that do not fit what the policy now says of it; put its settings back, or make them larger"
+    )]
+    Misfit(Database),
     /// The store cannot take the data.
     #[error(transparent)]
     Store(#[from] Error),
@@ -45,7 +56,28 @@ struct Open {
 impl Replay {
     /// Begins a replay into `store`.
     pub fn new(store: &Store) -> Self {
-        Self { hasher: store.hasher(), partial: Buffer::new(&store.budget), open: None }
+        let partial = Buffer::new(&store.budget);
+        Self { hasher: store.hasher(), partial, open: None, shapes: [None; _], effort: 0 }
+    }
+
+    /// As [`Self::feed`], but oblivious databases, whose records are slow, get about a tenth of a
+    /// second. Returns the bytes that are left.
+    pub fn feed_some<'b>(
+        &mut self,
+        store: &Store,
+        mut bytes: &'b [u8],
+    ) -> Result<&'b [u8], ReplayError> {
+        const EFFORT: usize = 1_000;
+        let has_slow = store.has_oblivious() || self.shapes.iter().any(Option::is_some);
+        let step = if has_slow { 2 << 10 } else { usize::MAX };
+        while !bytes.is_empty() {
+            if self.effort >= EFFORT {
+                self.effort = 0;
+                break;
+            }
+            self.feed(store, bytes.split_off(..step.min(bytes.len())).unwrap_or_default())?;
+        }
+        Ok(bytes)
     }
 
     /// Applies the next bytes of the journal, which may be cut anywhere.
@@ -108,7 +140,9 @@ impl Replay {
     }
 
     fn key_of<'b>(&mut self, effect: Effect<'b>) -> Result<Option<Key<'b>>, ReplayError> {
-        if is_row(&effect) || matches!(effect.op, Op::Mark | Op::Flush | Op::Swap) {
+        if is_row(&effect)
+            || matches!(effect.op, Op::Mark | Op::Flush | Op::Swap | Op::Shape | Op::Record)
+        {
             return Ok(None);
         }
         self.key(effect.numbers[0], effect.strings[0]).map(Some)
@@ -140,7 +174,7 @@ impl Replay {
     fn apply(
         &mut self,
         keyspace: &mut Keyspace<'_>,
-        Effect { op, numbers: [first, second], strings: [_, bytes] }: Effect<'_>,
+        Effect { op, numbers: [first, second], strings: [record, bytes] }: Effect<'_>,
         key: Option<Key<'_>>,
     ) -> Result<(), ReplayError> {
         let deadline = decode_deadline(second);
@@ -166,6 +200,17 @@ impl Replay {
             }
             (Op::Flush, _) => keyspace.flush(database(first)?)?,
             (Op::Swap, _) => keyspace.swap(database(first)?, database(second)?),
+            (Op::Shape, _) => {
+                let known = self.shapes.get_mut(database(first)?).zip(decode_shape(record));
+                known.map(|(known, shape)| *known = Some(shape)).ok_or(ReplayError::Malformed)?;
+            }
+            (Op::Record, _) => {
+                let db = database(first)?;
+                let shape = self.shapes.get(db).copied().flatten().ok_or(ReplayError::Malformed)?;
+                sure(record.len() == Table::record_len(&shape))?;
+                keyspace.restore_oblivious(db, shape, record)?;
+                self.effort += keyspace.oblivious(db).map_or(shape, |(it, _)| it).effort();
+            }
             _ => {}
         }
         Ok(())

@@ -3,6 +3,7 @@
 mod journal;
 mod limits;
 mod model;
+mod oblivious;
 mod removal;
 mod streams;
 mod tampering;

@@ -1,6 +1,7 @@
 //! The policy file. `docs/policy.md` is its reference.
 
 mod attestation;
+mod databases;
 mod scripts;
 mod summary;
 mod template;
@@ -14,9 +15,7 @@ use std::time::Duration;
 
 use rustls::pki_types::DnsName;
 use sealkv_attest::verify::{Collateral, Rules};
-use sealkv_policy::{
-    DATABASES, Durability, Eviction, Index, Lease, MAX_CLIENTS, MaxMemory, Policy, message,
-};
+use sealkv_policy::{Durability, Eviction, Lease, MAX_CLIENTS, MaxMemory, Policy, message};
 
 use crate::document::{Document, Field, FileError, units};
 use crate::{Admits, Overrides};
@@ -123,7 +122,7 @@ impl Settings {
                     .unwrap_or(defaults.durability),
                 checkpoint_after: (checkpoint_after.size(CHECKPOINT_AFTER)?)
                     .unwrap_or(defaults.checkpoint_after),
-                indexes: read_indexes(&databases)?,
+                indexes: databases::read(&databases)?,
                 max_memory: MaxMemory {
                     bytes: maxmemory.size(MAXMEMORY)?,
                     eviction: maxmemory_policy.choice(&Eviction::NAMED)?.unwrap_or_default(),
@@ -156,21 +155,6 @@ pub fn parse_name(text: &str) -> Result<String, String> {
     } else {
         Err(format!("expected a DNS name or an IP address, with no port, found {text:?}"))
     }
-}
-
-fn read_indexes(databases: &Field) -> Result<[Index; DATABASES], FileError> {
-    let mut indexes = [Index::Hash; DATABASES];
-    for (name, table) in databases.entries()? {
-        let number = (0..DATABASES).find(|number| number.to_string() == name);
-        let number = number.ok_or_else(|| {
-            table.error(format!("expected a database's number, from 0 to {}", DATABASES - 1))
-        })?;
-        let [index] = table.fields(["index"])?;
-        indexes[number] = index
-            .choice(&[("hash", Index::Hash), ("ordered", Index::Ordered)])?
-            .unwrap_or(Index::Hash);
-    }
-    Ok(indexes)
 }
 
 fn read_certificate(table: &Field) -> Result<Certificate, FileError> {

@@ -4,6 +4,7 @@ use std::fmt;
 use std::time::Duration;
 
 use sealkv_attest::verify::{Collateral, Enclaves, Signer};
+use sealkv_policy::oblivious::{Padding, Shape};
 use sealkv_policy::{DATABASES, Index, Library, MaxMemory, ScriptLimits, User};
 
 use super::Settings;
@@ -28,6 +29,17 @@ impl fmt::Display for Settings {
         }
         let ordered = (0..DATABASES).filter(|&number| policy.indexes[number] == Index::Ordered);
         writeln!(out, "ordered databases: {}", list(ordered))?;
+        for (number, index) in policy.indexes.iter().enumerate() {
+            let Some((shape, Padding { least, doubles })) = index.oblivious() else { continue };
+            let Shape { capacity, key_len, value_len, ranges, words } = shape;
+            writeln!(
+                out,
+                "oblivious database {number}: {capacity} entries, keys of {key_len} and values of \
+                 {value_len} bytes, {}, {words} words, results padded to {least} and {}",
+                if ranges { "ranges" } else { "no ranges" },
+                if doubles { "its doubles" } else { "its multiples" },
+            )?;
+        }
         match &rules.enclaves {
             Enclaves::InsecureAny => writeln!(out, "enclave: any")?,
             Enclaves::Listed { mrenclaves, signers } => {

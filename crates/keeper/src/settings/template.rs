@@ -21,6 +21,8 @@ pub struct Template {
     pub names: Vec<String>,
     /// A database to make ordered.
     pub ordered: Option<usize>,
+    /// A database to make oblivious.
+    pub oblivious: Option<usize>,
     /// Whether to add a `default` user who needs no password.
     pub insecure_open: bool,
 }
@@ -40,13 +42,14 @@ impl Template {
             [] => list(["localhost", "127.0.0.1"]),
             names => list(names.iter().map(String::as_str)),
         };
-        let databases = match self.ordered {
-            None => "# [databases.1]\n# index = \"ordered\"".into(),
-            Some(number) => format!("[databases.{number}]\nindex = \"ordered\""),
-        };
+        let kinds = [(self.ordered, 1, "ordered"), (self.oblivious, 2, "oblivious")];
+        let databases = kinds.map(|(chosen, example, index)| match chosen {
+            None => format!("# [databases.{example}]\n# index = \"{index}\""),
+            Some(number) => format!("[databases.{number}]\nindex = \"{index}\""),
+        });
         let text = include_str!("policy.toml")
             .replace("{mrenclave}", &mrenclave)
-            .replace("{databases}", &databases)
+            .replace("{databases}", &databases.join("\n"))
             .replace("{names}", &names.to_string())
             .replace("{collateral}", &collateral);
         text + if self.insecure_open { OPEN_USER } else { "" }

@@ -3,6 +3,9 @@ use std::path::Path;
 use sealkv_attest::verify::{Enclaves, Signer};
 use sealkv_policy::User;
 
+use sealkv_policy::Index;
+use sealkv_policy::oblivious::{Padding, Shape};
+
 use super::*;
 
 const REAL: Context = Context {
@@ -166,6 +169,32 @@ fn the_commented_defaults_are_the_defaults() {
         .collect();
     assert!(uncommented.contains(&"[lease]"));
     assert_eq!(parse(&uncommented.join("\n"), &DEV).unwrap(), parse(&template, &DEV).unwrap());
+}
+
+#[test]
+fn an_oblivious_database_has_defaults_and_limits() {
+    let with = |keys: &str| {
+        let line = format!("databases.2 = {{ {keys} }}");
+        parse(&FULL.replace("max_clients = 50", &line), &REAL).map(|it| it.policy.indexes[2])
+    };
+    let plain = Index::Oblivious(Shape::DEFAULT, Padding::default());
+    assert_eq!(with("index = 'oblivious'").unwrap(), plain);
+    let all = "index = 'oblivious', capacity = 9, max_key = 8, max_value = '2KB', ranges = true, \
+               max_words = 7, padding = 'steps', padding_size = 6";
+    let shape = Shape { capacity: 9, key_len: 8, value_len: 2048, ranges: true, words: 7 };
+    assert_eq!(with(all).unwrap(), Index::Oblivious(shape, Padding { least: 6, doubles: false }));
+    let faults = [
+        ("'oblivious'", "'ordered'", "capacity"),
+        ("= 9", "= 0", "capacity"),
+        ("= 8", "= 257", "max_key"),
+        ("2KB", "9KB", "max_value"),
+        ("= 7", "= 129", "max_words"),
+        ("= 6", "= 200", "padding_size"),
+    ];
+    for (good, bad, key) in faults {
+        let error = with(&all.replace(good, bad)).unwrap_err().to_string();
+        assert!(error.contains(&format!("databases.2.{key}")), "{error}");
+    }
 }
 
 #[test]

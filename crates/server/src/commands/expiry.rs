@@ -1,6 +1,7 @@
 //! Setting and reading a key's deadline.
 
 use sealkv_engine::{Entry, UnixMillis};
+use sealkv_resp::Args;
 
 use super::prelude::*;
 use Unit::{Millis, Seconds};
@@ -30,15 +31,32 @@ impl Unit {
     pub fn after(self, base: i64, count: i64) -> Option<i64> {
         count.checked_mul(self as i64)?.checked_add(base)
     }
+
+    /// What `TTL` says of a key that may exist and have a deadline: the time from `base` to that, to
+    /// the nearest unit.
+    pub fn left(self, base: i64, key: Option<Option<UnixMillis>>) -> i64 {
+        match key {
+            Some(Some(deadline)) => {
+                ((deadline.saturating_sub(base as u64) + self as u64 / 2) / self as u64) as i64
+            }
+            Some(None) => -1,
+            None => -2,
+        }
+    }
 }
 
 pub(super) fn invalid_time(command: &str) -> Failure {
     format!("ERR invalid expire time in '{command}' command").into()
 }
 
-fn expire(call: &mut Call<'_, '_>, unit: Unit, base: i64, name: &str) -> Outcome {
+/// The deadline that `EXPIRE` or one of its kin asks for, and whether that may replace an old one.
+pub(super) fn parse_expire(
+    args: Args<'_>,
+    (unit, base): (Unit, i64),
+    name: &str,
+) -> Outcome<(i64, impl Fn(Option<UnixMillis>) -> bool + use<>)> {
     let (mut nx, mut xx, mut gt, mut lt) = (false, false, false, false);
-    for option in call.args.from(3) {
+    for option in args.from(3) {
         *match Word::of(option).get() {
             b"nx" => &mut nx,
             b"xx" => &mut xx,
@@ -54,14 +72,17 @@ fn expire(call: &mut Call<'_, '_>, unit: Unit, base: i64, name: &str) -> Outcome
     } else if gt && lt {
         return Err(Failure::Fixed("ERR GT and LT options at the same time are not compatible"));
     }
-    let (new, now) =
-        (unit.after(base, call.integer(2)?).ok_or_else(|| invalid_time(name))?, call.now());
+    let new = unit.after(base, integer(args.at(2))?).ok_or_else(|| invalid_time(name))?;
+    Ok((new, move |old| match old {
+        None => !xx && !gt,
+        Some(old) => !nx && (!gt || new > old as i64) && (!lt || new < old as i64),
+    }))
+}
+
+fn expire(call: &mut Call<'_, '_>, unit: Unit, base: i64, name: &str) -> Outcome {
+    let ((new, may_replace), now) = (parse_expire(call.args, (unit, base), name)?, call.now());
     let (entry, out) = call.entry(1)?;
-    let applies = entry.exists()
-        && match entry.deadline() {
-            None => !xx && !gt,
-            Some(old) => !nx && (!gt || new > old as i64) && (!lt || new < old as i64),
-        };
+    let applies = entry.exists() && may_replace(entry.deadline());
     out.integer(applies.into());
     if applies {
         let event = set_deadline(entry, Some(new), now)?;
@@ -89,15 +110,8 @@ fn persist(call: &mut Call<'_, '_>) -> Outcome {
     Ok(())
 }
 
-/// The time from `base` to the key's deadline, to the nearest unit.
 fn time_left(call: &mut Call<'_, '_>, unit: Unit, base: i64) -> Outcome {
     let (entry, out) = call.lookup(1)?;
-    out.integer(match entry.deadline() {
-        Some(deadline) => {
-            ((deadline.saturating_sub(base as u64) + unit as u64 / 2) / unit as u64) as i64
-        }
-        None if entry.exists() => -1,
-        None => -2,
-    });
+    out.integer(unit.left(base, entry.exists().then(|| entry.deadline())));
     Ok(())
 }

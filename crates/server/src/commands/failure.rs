@@ -55,6 +55,12 @@ impl Failure {
             Self::Engine(Error::TooLong) => {
                 b"ERR string exceeds maximum allowed size (proto-max-bulk-len)"
             }
+            Self::Engine(Error::TooMany) => {
+                b"ERR this would look at more than 10000 entries of an oblivious database; ask for less"
+            }
+            Self::Engine(Error::Stopped(Fault::Overflow)) => {
+                b"ERR an oblivious database has overflowed by chance, and the store must be restarted"
+            }
             Self::Engine(Error::Stopped(Fault::Tampered)) => {
                 b"TAMPERED the host's memory failed an integrity check, so the store has stopped"
             }

@@ -103,6 +103,8 @@ fn transfer(
 ) -> Outcome<bool> {
     if (from.db, from.bytes) == (to.db, to.bytes) {
         return Err(SAME_KEY);
+    } else if call.keyspace.store().is_oblivious(to.db) {
+        return Err(Failure::Fixed("ERR a key cannot be copied or moved to an oblivious database"));
     }
     let done =
         (replace || !call.keyspace.entry(to)?.exists()) && call.keyspace.transfer(from, to, how)?;
@@ -125,7 +127,9 @@ fn swapdb(call: &mut Call<'_, '_>) -> Outcome {
     }
     let (a, b) = (call.database(call.args.at(1))?, call.database(call.args.at(2))?);
     // The policy chooses each database's index, and so what the host may learn of its keys.
-    if call.keyspace.is_ordered(a) != call.keyspace.is_ordered(b) {
+    if [a, b].iter().any(|&db| call.keyspace.store().is_oblivious(db)) {
+        return Err(Failure::Fixed("ERR an oblivious database cannot be swapped"));
+    } else if call.keyspace.is_ordered(a) != call.keyspace.is_ordered(b) {
         return Err(Failure::Fixed(
             "ERR only databases with the same kind of index can be swapped",
         ));
@@ -150,6 +154,7 @@ fn flush(call: &mut Call<'_, '_>, databases: std::ops::Range<usize>) -> Outcome 
     }
     for db in databases {
         call.keyspace.flush(db)?;
+        super::oblivious::drop_indexes(call, db)?;
     }
     call.out.ok();
     Ok(())

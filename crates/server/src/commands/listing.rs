@@ -3,7 +3,7 @@
 use std::ops::{Bound, ControlFlow};
 
 use sealkv_engine::{Batch, Direction, Found, Kind, Walk, lock};
-use sealkv_resp::Header;
+use sealkv_resp::{Args, Header};
 
 use super::collections::at_least;
 use super::prelude::*;
@@ -123,9 +123,10 @@ fn scan(call: &mut Call<'_, '_>) -> Outcome {
     page(call.out, cursor, &shown)
 }
 
-fn range(call: &mut Call<'_, '_>) -> Outcome {
+/// The direction of a `RANGE`, its limit, and whether it gives values.
+pub(super) fn range_options(args: Args<'_>) -> Outcome<(Direction, usize, bool)> {
     let (mut direction, mut most, mut values, mut args) =
-        (Direction::Forward, usize::MAX, false, call.args.from(3));
+        (Direction::Forward, usize::MAX, false, args.from(3));
     while let Some(option) = args.next() {
         match Word::of(option).get() {
             b"rev" => direction = Direction::Backward,
@@ -140,6 +141,11 @@ fn range(call: &mut Call<'_, '_>) -> Outcome {
             _ => return Err(SYNTAX),
         }
     }
+    Ok((direction, most, values))
+}
+
+fn range(call: &mut Call<'_, '_>) -> Outcome {
+    let (direction, most, values) = range_options(call.args)?;
     let (bounds, db, mut count) = (lex_bounds(call.args.at(1), call.args.at(2))?, call.state.db, 0);
     if !call.keyspace.is_ordered(db) {
         return Err(format!("ERR RANGE needs an ordered database; while database {db} is empty, set index = \"ordered\" under [databases.{db}] in the policy").into());

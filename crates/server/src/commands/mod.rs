@@ -27,6 +27,7 @@ mod listing;
 mod lists;
 mod long_double;
 mod object;
+mod oblivious;
 mod persistence;
 mod pubsub;
 mod reference;
@@ -48,6 +49,7 @@ pub use table::is_command;
 
 pub(crate) use call::{Call, Caller};
 pub(crate) use failure::*;
+pub(crate) use oblivious::{is_oblivious, perform as perform_obliviously};
 pub(crate) use pubsub::topics;
 pub(crate) use scripts::{Lua, Scripts};
 pub(crate) use slow::SlowLog;
@@ -77,6 +79,7 @@ const GROUPS: &[(&str, &[Command])] = &[
     ("generic", sort::COMMANDS),
     ("generic", object::COMMANDS),
     ("generic", expiry::COMMANDS),
+    ("search", oblivious::COMMANDS),
     ("pubsub", pubsub::COMMANDS),
     ("pubsub", pubsub::PARENT),
     ("pubsub", pubsub::SUBCOMMANDS),

@@ -34,16 +34,16 @@ pub(super) const COMMANDS: &[Command] = &Command::all_in(Category::String, [
 
 /// The options of `SET` and `GETEX`.
 #[derive(Default)]
-struct Options<'a> {
+pub(super) struct Options<'a> {
     /// Whether the key must exist, or must not.
-    exists: Option<bool>,
-    get: bool,
-    expiry: Option<Expiry>,
-    time: &'a [u8],
+    pub exists: Option<bool>,
+    pub get: bool,
+    pub expiry: Option<Expiry>,
+    pub time: &'a [u8],
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Expiry {
+pub(super) enum Expiry {
     Keep,
     Persist,
     In(Unit),
@@ -52,7 +52,7 @@ enum Expiry {
 
 impl<'a> Options<'a> {
     /// An option may be repeated, but not contradicted.
-    fn parse(args: Args<'a>, first: usize, for_set: bool) -> Outcome<Self> {
+    pub fn parse(args: Args<'a>, first: usize, for_set: bool) -> Outcome<Self> {
         fn choose<T: PartialEq + Copy>(choice: &mut Option<T>, value: T) -> Outcome {
             if *choice.get_or_insert(value) == value { Ok(()) } else { Err(SYNTAX) }
         }
@@ -83,7 +83,7 @@ impl<'a> Options<'a> {
         Ok(options)
     }
 
-    fn deadline(&self, now: i64, command: &str) -> Outcome<Option<UnixMillis>> {
+    pub fn deadline(&self, now: i64, command: &str) -> Outcome<Option<UnixMillis>> {
         let (unit, base) = match self.expiry {
             Some(Expiry::In(unit)) => (unit, now),
             Some(Expiry::At(unit)) => (unit, 0),
@@ -289,7 +289,11 @@ fn setrange(call: &mut Call<'_, '_>) -> Outcome {
 }
 
 fn decrby(call: &mut Call<'_, '_>) -> Outcome {
-    add(call, call.integer(2)?.checked_neg().ok_or(Failure::Fixed("ERR decrement would overflow"))?)
+    add(call, negated(call.integer(2)?)?)
+}
+
+pub(super) fn negated(decrement: i64) -> Outcome<i64> {
+    decrement.checked_neg().ok_or(Failure::Fixed("ERR decrement would overflow"))
 }
 
 fn add(call: &mut Call<'_, '_>, increment: i64) -> Outcome {

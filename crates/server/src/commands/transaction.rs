@@ -1,6 +1,6 @@
 //! Transactions. `EXEC` holds every shard that its commands and watches need, from start to end.
 
-use sealkv_engine::{Error, Shards, Watch};
+use sealkv_engine::{DATABASES, Error, Shards, Watch};
 
 use super::prelude::*;
 use crate::limits::{SCRIPT_BYTES, SCRIPT_WRITES, SHORT_REPLY_LEN};
@@ -19,7 +19,7 @@ fn multi(call: &mut Call<'_, '_>) -> Outcome {
     if call.state.transaction.is_some() {
         return Err(Failure::Fixed("ERR MULTI calls can not be nested"));
     }
-    call.state.transaction = Some(Transaction::new(call.budget()));
+    call.state.transaction = Some(Transaction::new(call.budget(), call.state.db));
     call.out.ok();
     Ok(())
 }
@@ -71,7 +71,8 @@ fn exec(call: &mut Call<'_, '_>) -> Outcome {
         call.out.null_array();
         return Ok(());
     }
-    let runs_script = transaction.commands().any(|(listed, _)| listed.command.has(RUNS_SCRIPT));
+    let runs_script =
+        transaction.plain_commands().any(|(listed, _)| listed.command.has(RUNS_SCRIPT));
     let _deposit =
         runs_script.then(|| super::scripts::pay_ahead(call)).transpose().map_err(aborted)?;
     reserve(call, &transaction)?;
@@ -105,15 +106,19 @@ fn exec(call: &mut Call<'_, '_>) -> Outcome {
 
 /// Checks again what was checked as each command was queued.
 fn admit(call: &mut Call<'_, '_>, transaction: &Transaction) -> Outcome {
-    let flags = transaction.commands().fold(0, |flags, (listed, _)| flags | listed.command.flags);
+    let flags = transaction.plain_commands().fold(0, |all, (listed, _)| all | listed.command.flags);
     call.make_room(flags)?;
     // Read once, so that its scripts cannot be refused after its other writes were let through.
     call.state.is_disk_full = call.server.vault.is_full();
-    if call.state.is_disk_full && flags & WRITE != 0 { Err(DISK_FULL) } else { Ok(()) }
+    let writes = flags & WRITE != 0 || transaction.oblivious != 0;
+    if call.state.is_disk_full && writes { Err(DISK_FULL) } else { Ok(()) }
 }
 
 fn shards_for(call: &mut Call<'_, '_>, transaction: &Transaction) -> Shards {
     let store = call.keyspace.store();
+    if transaction.oblivious != 0 {
+        return store.all_shards();
+    }
     let watched = call
         .state
         .watches
@@ -129,10 +134,13 @@ fn shards_for(call: &mut Call<'_, '_>, transaction: &Transaction) -> Shards {
 
 /// Refuses the whole transaction if there is no room for what its arguments bring.
 fn reserve(call: &mut Call<'_, '_>, transaction: &Transaction) -> Outcome {
+    for db in (0..DATABASES).filter(|db| transaction.oblivious >> db & 1 == 1) {
+        call.keyspace.open_oblivious(db).map_err(|error| aborted(error.into()))?;
+    }
     let may_write = |command: &Command| command.has(RUNS_SCRIPT) && !command.has(READ);
     let growing = || {
         transaction
-            .commands()
+            .plain_commands()
             .filter(|(it, _)| it.command.has(GROWS | SHIFTS) || may_write(&it.command))
     };
     let has_script = growing().any(|(listed, _)| may_write(&listed.command));

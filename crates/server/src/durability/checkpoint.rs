@@ -65,7 +65,7 @@ impl Vault {
 
     /// Whether the disk has room for another copy of the data.
     pub fn has_room_to_save(&self, store: &Store) -> bool {
-        self.free.load(Relaxed) > store.used_bytes() as u64
+        self.free.load(Relaxed) > store.checkpoint_bytes()
     }
 }
 
@@ -154,7 +154,7 @@ impl Checkpointer {
         let Some(settings) = server.provisioned.settings() else { return false };
         let is_outdated = head.is_some_and(|it| it.manifest.generation < vault.key_generation());
         let least = settings.checkpoint_after.min(vault.free.load(Relaxed) / 2);
-        let is_long = head.is_some_and(|it| it.bytes() > least.max(2 * store.used_bytes() as u64));
+        let is_long = head.is_some_and(|it| it.bytes() > least.max(2 * store.checkpoint_bytes()));
         let has_cause = is_outdated || is_long || self.is_fragmented;
         is_wanted || (has_cause && vault.has_room_to_save(store) && server.lease.has_begun())
     }

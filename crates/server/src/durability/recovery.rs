@@ -23,6 +23,8 @@ pub(super) struct Recovery {
     head: Head,
     reader: Reader,
     replay: Replay,
+    /// What the last step left of a batch.
+    rest: Vec<u8>,
     segments: usize,
     read: u64,
     began: Uptime,
@@ -61,7 +63,8 @@ impl Server {
         let reader = Reader::new(disk.clone(), lock(&self.vault.keys).clone(), &head)?;
         let (replay, segments, began) =
             (Replay::new(store), reader.segments_left(), self.lease.uptime());
-        let recovery = Recovery { head, reader, replay, segments, read: 0, began, logged: began };
+        let (rest, logged) = (Vec::new(), began);
+        let recovery = Recovery { head, reader, replay, rest, segments, read: 0, began, logged };
         Ok(Background::Recovery(Box::new(recovery)))
     }
 
@@ -86,15 +89,20 @@ impl Server {
         mut log: impl FnMut(&str),
     ) -> Result<Background, Failed> {
         let (now, goal) = (self.lease.uptime(), recovery.read + STEP_BYTES);
-        while recovery.read < goal {
+        recovery.rest = recovery.replay.feed_some(store, &recovery.rest)?.to_vec();
+        while recovery.read < goal && recovery.rest.is_empty() {
             let Some(bytes) = recovery.reader.next_batch()? else {
                 let Recovery { head, replay, segments, read, began, .. } = *recovery;
                 replay.finish()?;
+                let mut keyspace = store.keyspace();
+                keyspace.hold(store.all_shards());
+                keyspace.settle_oblivious().map_err(ReplayError::Misfit)?;
+                drop(keyspace);
                 log(&format!("recovered {read} bytes of journal in {} ms", now - began));
                 return self.open_journal(store, Some(head), segments);
             };
             recovery.read += bytes.len() as u64;
-            recovery.replay.feed(store, bytes)?;
+            recovery.rest = recovery.replay.feed_some(store, bytes)?.to_vec();
         }
         let percent = (recovery.read / recovery.head.bytes().div_ceil(100).max(1)).min(99) as u8;
         self.vault.loaded_percent.store(percent, SeqCst);
@@ -135,7 +143,7 @@ impl Server {
             Failed::Refused(Refusal::Unreadable(_)) => Notice::Unreadable,
             Failed::Replay(ReplayError::Store(Error::Stopped(fault))) => {
                 store.stop(fault);
-                Notice::Tampered
+                crate::notice_of(fault)
             }
             _ => Notice::Unsuited,
         };

@@ -6,7 +6,7 @@ use sealkv_resp::{Args, Protocol, Reply};
 use super::State;
 use crate::Server;
 use crate::acl::User;
-use crate::commands::{self, Call, Failure, Listed, Lua, flag};
+use crate::commands::{self, Call, Failure, Listed, Lua, flag, is_oblivious};
 use crate::output::Output;
 use crate::stats::{Count, Tally, Total};
 
@@ -60,16 +60,14 @@ pub(super) fn dispatch(
         Ok(listed) => listed,
         Err(why) => return reject(&mut call, request.listed, &why),
     };
-    if let Some(transaction) =
-        call.state.transaction.as_mut().filter(|_| !listed.command.has(flag::NOT_QUEUED))
-    {
-        if listed.command.has(flag::NO_MULTI) {
-            return reject(&mut call, Some(listed), &NOT_IN_TRANSACTION);
-        }
-        return match transaction.queue(listed, call.args) {
-            Ok(()) => call.out.raw(b"+QUEUED\r\n"),
-            Err(_) => reject(&mut call, Some(listed), &commands::ENCLAVE_FULL),
-        };
+    if call.state.transaction.is_some() && !listed.command.has(flag::NOT_QUEUED) {
+        return queue(&mut call, listed)
+            .unwrap_or_else(|why| reject(&mut call, Some(listed), &why));
+    }
+    if is_oblivious(call.keyspace.store(), call.state.db, listed) {
+        call.keyspace.hold(call.keyspace.store().all_shards());
+        call.serve_waiters();
+        return perform(&mut call, listed);
     }
     if let Err(why) = call.make_room(listed.command.flags) {
         return reject(&mut call, Some(listed), &why);
@@ -88,6 +86,20 @@ pub(super) fn dispatch(
     call.serve_waiters();
     perform(&mut call, listed);
     call.serve_waiters();
+}
+
+fn queue(call: &mut Call<'_, '_>, listed: &'static Listed) -> Result<(), Failure> {
+    if listed.command.has(flag::NO_MULTI) {
+        return Err(NOT_IN_TRANSACTION);
+    }
+    let is_oblivious = is_oblivious(call.keyspace.store(), call.state.coming_db(), listed);
+    let selected = (listed.command.name == "select").then(|| call.database(call.args.at(1)));
+    if let Some(transaction) = &mut call.state.transaction {
+        transaction.queue(listed, call.args, is_oblivious)?;
+        transaction.db = selected.and_then(Result::ok).unwrap_or(transaction.db);
+    }
+    call.out.raw(b"+QUEUED\r\n");
+    Ok(())
 }
 
 /// Runs a waiter's command again, with its shards held. Its rights may have changed meanwhile.
@@ -128,7 +140,11 @@ fn admit(
     {
         return Err(commands::KEY_TOO_LONG);
     }
-    if command.has(flag::WRITE) && call.server.vault.is_full() {
+    // An oblivious database journals its reads, and must not refuse only its writes.
+    if call.server.vault.is_full()
+        && (command.has(flag::WRITE)
+            || is_oblivious(call.keyspace.store(), call.state.coming_db(), listed))
+    {
         return Err(commands::DISK_FULL);
     }
     if call.state.subscriptions.is_some()
@@ -212,9 +228,13 @@ pub(crate) fn shards_for(
 #[inline]
 pub(crate) fn perform(call: &mut Call<'_, '_>, listed: &Listed) {
     let (start, began) = (call.out.len(), call.tally.ticker.untrusted_micros());
-    match (listed.command.handler)(call) {
-        Ok(()) if call.out.check().is_ok() => {}
-        result => recover(call, listed, start, result),
+    if is_oblivious(call.keyspace.store(), call.state.db, listed) {
+        commands::perform_obliviously(call, listed);
+    } else {
+        match (listed.command.handler)(call) {
+            Ok(()) if call.out.check().is_ok() => {}
+            result => recover(call, listed, start, result),
+        }
     }
     call.keyspace.end_command();
     if call.state.blocked.is_none() {

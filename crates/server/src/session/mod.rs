@@ -68,6 +68,10 @@ struct Request {
 }
 
 impl Job {
+    fn is(&self, name: &str) -> bool {
+        matches!(self, Self::Run(Request { listed: Some(it), .. }) if it.command.name == name)
+    }
+
     fn pushes(&self) -> bool {
         matches!(self, Self::Run(Request { listed: Some(it), .. }) if it.command.has(flag::PUSHES))
     }
@@ -408,7 +412,10 @@ impl Session {
 
     /// Hashes each request's first key, and fetches what it will need.
     fn look_ahead(&mut self, input: &[u8], keyspace: &mut Keyspace<'_>, hasher: &mut Hasher) {
-        if self.batch.len() == 1 {
+        // A key of an oblivious database must not be looked for anywhere else.
+        let store = keyspace.store();
+        let dbs = [self.state.db, self.state.coming_db()];
+        if self.batch.len() == 1 || dbs.iter().any(|&db| store.is_oblivious(db)) {
             return;
         }
         let mut keys = [None; BATCH];
@@ -425,6 +432,8 @@ impl Session {
                 });
                 keyspace.hold(keyspace.store().shard_of(key));
                 keyspace.prefetch_bucket(key);
+            } else if job.is("select") && store.has_oblivious() {
+                break;
             }
         }
         for &key in keys.iter().flatten() {

@@ -100,8 +100,12 @@ impl Replies {
 pub(crate) struct Transaction {
     /// A command was refused, so `EXEC` will run none.
     pub doomed: bool,
-    /// Each command, with how many of `bytes` and of `spans` are its own.
-    commands: Buffer<(&'static Listed, usize, usize)>,
+    /// The database that its next command will run in.
+    pub db: Database,
+    /// Bit `n` is set if some command uses database `n`, and that is oblivious.
+    pub oblivious: u16,
+    /// Each command, whether it is one of those, and how many of `bytes` and `spans` are its own.
+    commands: Buffer<(&'static Listed, bool, usize, usize)>,
     bytes: Buffer,
     spans: Buffer<Span>,
 }
@@ -236,6 +240,11 @@ impl State {
         false
     }
 
+    /// The database that a command which arrives now will run in.
+    pub fn coming_db(&self) -> Database {
+        self.transaction.as_ref().map_or(self.db, |transaction| transaction.db)
+    }
+
     pub fn doom_transaction(&mut self) {
         if let Some(transaction) = &mut self.transaction {
             transaction.doomed = true;
@@ -284,9 +293,11 @@ impl State {
 }
 
 impl Transaction {
-    pub fn new(budget: &Budget) -> Self {
+    pub fn new(budget: &Budget, db: Database) -> Self {
         Self {
             doomed: false,
+            db,
+            oblivious: 0,
             commands: Buffer::new(budget),
             bytes: Buffer::new(budget),
             spans: Buffer::new(budget),
@@ -298,21 +309,38 @@ impl Transaction {
     }
 
     /// After an error, the transaction must be doomed.
-    pub fn queue(&mut self, listed: &'static Listed, args: Args<'_>) -> Result<(), OverBudget> {
+    pub fn queue(
+        &mut self,
+        listed: &'static Listed,
+        args: Args<'_>,
+        is_oblivious: bool,
+    ) -> Result<(), OverBudget> {
         if self.doomed {
             return Ok(());
         }
         let (bytes, spans) = args.parts();
         self.bytes.extend(bytes)?;
         self.spans.extend(spans)?;
-        self.commands.push((listed, bytes.len(), spans.len()))
+        self.oblivious |= u16::from(is_oblivious) << self.db;
+        self.commands.push((listed, is_oblivious, bytes.len(), spans.len()))
     }
 
     pub fn commands(&self) -> impl Iterator<Item = (&'static Listed, Args<'_>)> {
+        self.all().map(|(listed, _, args)| (listed, args))
+    }
+
+    /// Those that use no oblivious database. What is done ahead for a command shows what it is.
+    pub fn plain_commands(&self) -> impl Iterator<Item = (&'static Listed, Args<'_>)> {
+        self.all()
+            .filter_map(|(listed, is_oblivious, args)| (!is_oblivious).then_some((listed, args)))
+    }
+
+    fn all(&self) -> impl Iterator<Item = (&'static Listed, bool, Args<'_>)> {
         let (mut bytes, mut spans) = (&self.bytes[..], &self.spans[..]);
-        self.commands.iter().map_while(move |&(listed, byte_count, span_count)| {
+        self.commands.iter().map_while(move |&(listed, is_oblivious, byte_count, span_count)| {
             Some((
                 listed,
+                is_oblivious,
                 Args::from_parts(bytes.split_off(..byte_count)?, spans.split_off(..span_count)?),
             ))
         })

@@ -109,7 +109,7 @@ impl Call<'_, '_> {
             _charge: budget.charge(2 * size_of::<Parked>() + terms.keys.len() * Place::COST)?,
             state: self.state.stand_in(server, terms.memo)?,
             protocol: self.out.protocol,
-            request: Transaction::new(budget),
+            request: Transaction::new(budget, self.state.db),
             awaited: terms.awaited,
             places: Buffer::new(budget),
             shards: dispatch::shards_for(
@@ -122,7 +122,7 @@ impl Call<'_, '_> {
             ),
             tried: 0,
         });
-        parked.request.queue(listed, self.args)?;
+        parked.request.queue(listed, self.args, false)?;
         for position in terms.keys {
             let Key { db, hash, .. } = self.key(position);
             parked

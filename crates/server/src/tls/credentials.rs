@@ -33,7 +33,7 @@ struct Certificates {
 
 impl Credentials {
     pub fn new(key: &sealkv_attest::Key, evidence: Vec<u8>) -> Result<Self, Error> {
-        let provider = sealkv_attest::tls_provider();
+        let provider = super::padding::PROVIDER.clone();
         let key = provider
             .key_provider
             .load_private_key(PrivatePkcs8KeyDer::from(key.pkcs8().to_vec()).into())?;

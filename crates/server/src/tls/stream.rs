@@ -141,6 +141,16 @@ impl Stream {
             .map(drop)
     }
 
+    /// Sends `text` in a record as long as one that holds `len` bytes, which must fit a record.
+    pub fn send_padded(
+        &mut self,
+        text: Vec<u8>,
+        len: usize,
+        wire: &mut Wire<'_>,
+    ) -> Result<(), Broken> {
+        super::padding::pad(text, len, |bytes| self.send(bytes, wire))
+    }
+
     /// Says that no more will be sent, if it still can.
     pub fn close(&mut self, wire: &mut Wire<'_>) {
         _ = pump(&mut self.tls, &mut self.peer_closed, &mut self.pending, wire, None, Then::Close);

@@ -40,6 +40,8 @@ pub struct Host {
     pub clock: u64,
     pub notices: Vec<Notice>,
     pub peers: Vec<Peer>,
+    /// The length of all that was sent to each peer, piece by piece.
+    pub sent: Vec<(Id, usize)>,
     pub heap_size: usize,
     /// What the turns have allocated and not freed, if the allocator is metered.
     pub heap_used: isize,
@@ -88,6 +90,7 @@ impl Host {
             clock: 0,
             notices: Vec::new(),
             peers: Vec::new(),
+            sent: Vec::new(),
             heap_size,
             heap_used: 0,
             workers: (0..workers).map(|number| Worker::new(server.clone(), number)).collect(),
@@ -229,6 +232,9 @@ impl Host {
                 | Action::Close(id)
                 | Action::Pause(id)
                 | Action::Resume(id)) => {
+                    if let Action::Send(_, bytes) = action {
+                        self.sent.push((id as Id, bytes.len()));
+                    }
                     self.peers.get_mut(id as Id).into_iter().for_each(|peer| peer.take(action));
                 }
             }

@@ -84,7 +84,7 @@ fn count_whole(host: &mut Host) -> usize {
     count
 }
 
-fn after_power_loss(host: &Host) -> Host {
+pub fn after_power_loss(host: &Host) -> Host {
     let files = host.disk.state().after_power_loss(|bound| fastrand::usize(..bound));
     Host::locked_with(2, host.keeper.again(), files)
 }

@@ -7,6 +7,7 @@ mod flow;
 mod host;
 mod memory;
 mod messages;
+mod oblivious;
 mod provisioning;
 mod rollback;
 mod scripts;

@@ -16,7 +16,7 @@ const KEYS: usize = 300;
 
 /// Flips, zeroes, swaps or replays the bytes of one read, just before it is made. Most commands
 /// make several reads, so this mostly falls between two of one command. Tells whether it has.
-fn tamper_with_read(
+pub fn tamper_with_read(
     memory: &TestMemory,
     mut reads_before: usize,
     mut random: Rng,

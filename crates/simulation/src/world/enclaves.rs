@@ -191,7 +191,7 @@ impl World {
             }
             Notice::Fenced => see(Sign::Fenced) | self.history.enclaves[number].replaced.is_some(),
             Notice::Tampered => see(Sign::Tampered),
-            Notice::NoncesSpent => false,
+            Notice::NoncesSpent | Notice::Overflowed => false,
             Notice::RolledBack | Notice::Damaged if enclave.lacks_synced => {
                 self.storage.is_destroyed = is_calm;
                 self.ledger.see(Sign::FilesRefused, None);

@@ -5,8 +5,8 @@ use std::process::Command;
 
 use anyhow::Result;
 
-use super::Programs;
 use super::client::Load;
+use super::{Options, Programs};
 use crate::image::FEATURES;
 use crate::shell::{Run, cargo, say, target};
 
@@ -25,20 +25,36 @@ pub fn workers(programs: &Programs, keys: u64, load: Load, out: &Path) -> Result
     run.args(flags.split(' ')).arg("--out").arg(out).run()
 }
 
-/// With the image's profile and CPU features, but no fences, as in the paper.
+pub fn oblivious(programs: &Programs, options: &Options, out: &Path) -> Result<()> {
+    say("measuring oblivious databases");
+    let (keys, runs) = (options.keys(1_000_000), options.load.runs);
+    like_the_image("sealkv-bench-oblivious")?
+        .args([&programs.sealkv.program, &programs.sealkv.image])
+        .args(&options.experiment)
+        .args(format!("--keys={keys} --runs={runs} --out").split(' '))
+        .arg(out)
+        .run()
+}
+
 pub fn aria(experiments: &[String], keys: u64, load: Load, out: &Path) -> Result<()> {
     say("running Aria's experiments");
-    let dir = target().join("aria");
-    cargo("build")
-        .args(["--profile=enclave", "--package=sealkv-bench-aria"])
-        .env("CARGO_TARGET_DIR", &dir)
-        .env("CARGO_ENCODED_RUSTFLAGS", format!("-Ctarget-feature={FEATURES}"))
-        .run()?;
     let Load { requests, runs, .. } = load.divided_by(10);
-    Command::new(dir.join("enclave/sealkv-bench-aria"))
-        .env("GLIBC_TUNABLES", HUGE_PAGES)
+    like_the_image("sealkv-bench-aria")?
         .args(experiments)
         .args(format!("--keys={keys} --requests={requests} --runs={runs} --out").split(' '))
         .arg(out)
         .run()
+}
+
+/// Builds a program with the image's profile and CPU features, but no fences.
+fn like_the_image(package: &str) -> Result<Command> {
+    let dir = target().join("unfenced");
+    cargo("build")
+        .args(["--profile=enclave", "--package", package])
+        .env("CARGO_TARGET_DIR", &dir)
+        .env("CARGO_ENCODED_RUSTFLAGS", format!("-Ctarget-feature={FEATURES}"))
+        .run()?;
+    let mut program = Command::new(dir.join("enclave").join(package));
+    program.env("GLIBC_TUNABLES", HUGE_PAGES);
+    Ok(program)
 }

@@ -49,8 +49,8 @@ pub struct Options {
     /// Fewer keys, requests and runs, to be done in under five minutes
     #[arg(long)]
     quick: bool,
-    /// For `aria`: only this experiment; may be repeated
-    #[arg(long, value_parser = ["ycsb", "etc", "keys", "cache", "arity", "techniques"])]
+    /// For `aria` or `oblivious`: only this experiment; may be repeated
+    #[arg(long, value_name = "NAME")]
     experiment: Vec<String>,
     /// The folder for the tables and plots [default: target/bench]
     #[arg(long, value_name = "DIR")]
@@ -69,6 +69,8 @@ enum Part {
     Workers,
     /// Aria's experiments, beside Aria as published and ShieldStore, with no network
     Aria,
+    /// Oblivious databases beside rostl, their search, and Circuit ORAM beside Path ORAM
+    Oblivious,
     /// Resident memory, once every key is loaded and read back
     Memory,
     /// Memory after a churn with changing value sizes, beside the same data freshly loaded
@@ -143,6 +145,9 @@ pub fn run(options: &Options) -> Result<()> {
         println!("sealkv runs its image in simulation: SGX hardware will add costs of its own.");
         run_targeted(options, &programs, &out)?;
         run_others(options, &programs)?;
+        if options.wants(Part::Oblivious) {
+            in_process::oblivious(&programs, options, &out)?;
+        }
     }
     if options.wants(Part::Aria) {
         let keys = options.keys.unwrap_or(if options.quick { 400_000 } else { 10_000_000 });

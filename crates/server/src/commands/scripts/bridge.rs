@@ -51,6 +51,8 @@ impl<'b, 's> Bridge<'b, 's> {
             ));
         } else if command.has(NO_SCRIPT) {
             return Err(Failure::Fixed("ERR This Redis command is not allowed from script"));
+        } else if commands::is_oblivious(self.caller.keyspace.store(), state.db, listed) {
+            return Err(Failure::Fixed("ERR a script cannot use an oblivious database"));
         }
         session::authorize(state.user()?, listed, args, state.db).map_err(|why| {
             let text = why.text().strip_prefix(b"NOPERM ").unwrap_or(why.text());

@@ -3,6 +3,8 @@
 //! A command writes its whole reply while it holds its locks, so the reply is consistent however
 //! slowly the client reads. What the enclave should not hold meanwhile waits in the spool.
 
+mod padding;
+
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
 
@@ -11,6 +13,7 @@ use sealkv_engine::{Error, Fault, Parcel, Spool, lock};
 use sealkv_resp::{Header, Protocol, Reply};
 
 use crate::limits::{OUTPUT_IN_ENCLAVE, OUTPUT_LEN};
+use padding::Pads;
 
 /// A queue holds up to twice its length while it grows.
 const SEGMENT_COST: usize = 3 * size_of::<Segment>();
@@ -28,6 +31,8 @@ pub(crate) struct Output {
     charge: Charge,
     /// Where a header will go, once its count is known. No parcel spans this.
     gap: Option<usize>,
+    /// There are none, or at least one.
+    pads: Option<Box<Pads>>,
     /// Some bytes could not be kept.
     lost: bool,
     fault: Option<Fault>,
@@ -59,6 +64,7 @@ impl Output {
             segments_len: 0,
             charge: budget.empty_charge(),
             gap: None,
+            pads: None,
             lost: false,
             fault: None,
             spool,
@@ -105,6 +111,7 @@ impl Output {
     /// Forgets what was written after `position`.
     pub fn roll_back(&mut self, position: usize) {
         (self.gap, self.lost) = (None, false);
+        self.pads.take_if(|pads| pads.roll_back(position));
         self.tail.truncate(position.saturating_sub(self.segments_len));
         while self.segments_len > position {
             let excess = self.segments_len - position;

@@ -1,0 +1,73 @@
+//! `cargo xtask bench oblivious`. `docs/oblivious.md` has the method and the results.
+
+mod path;
+mod point;
+mod search;
+mod trees;
+
+use std::path::PathBuf;
+use std::time::Instant;
+
+use anyhow::{Result, ensure};
+use clap::Parser;
+use sealkv_testkit::{Client, Server, Value};
+
+#[derive(Parser)]
+struct Options {
+    /// The `sealkv` program
+    program: PathBuf,
+    image: PathBuf,
+    /// [default: all]
+    #[arg(value_parser = ["point", "search", "schemes", "stash"])]
+    experiments: Vec<String>,
+    /// The entries of the largest database. A tenth as many are searched
+    #[arg(long)]
+    keys: u32,
+    #[arg(long)]
+    runs: u32,
+    #[arg(long)]
+    out: PathBuf,
+}
+
+fn main() -> Result<()> {
+    let options = Options::parse();
+    let experiments: [(&str, fn(&Options) -> Result<()>); 4] = [
+        ("point", point::run),
+        ("search", search::run),
+        ("schemes", trees::schemes),
+        ("stash", trees::stash),
+    ];
+    let is_wanted =
+        |name| options.experiments.is_empty() || options.experiments.iter().any(|it| it == name);
+    experiments.iter().filter(|(name, _)| is_wanted(*name)).try_for_each(|(_, run)| run(&options))
+}
+
+impl Options {
+    /// The image, storing nothing, whose database 0 is oblivious with these settings.
+    fn serve(&self, settings: &str) -> Server {
+        let builder =
+            Server::builder().binary(self.program.clone()).image(Some(self.image.clone()));
+        let database = format!("databases.0 = {{ index = 'oblivious', {settings} }}");
+        builder.flags(["--durability=none"]).setting(&database).start()
+    }
+}
+
+/// Sends each command, 32 at a time, and checks its reply. Returns the microseconds that each took.
+fn time(client: &mut Client, work: impl Iterator<Item = (Vec<String>, Value)>) -> Result<f64> {
+    let (work, start) = (Vec::from_iter(work), Instant::now());
+    for batch in work.chunks(32) {
+        let replies = client.pipeline(batch.iter().map(|(command, _)| command.clone()));
+        for ((command, expected), reply) in batch.iter().zip(replies) {
+            ensure!(reply == *expected, "{command:?} got {reply:?}, not {expected:?}");
+        }
+    }
+    Ok(micros_each(start, work.len()))
+}
+
+fn micros_each(start: Instant, count: usize) -> f64 {
+    start.elapsed().as_secs_f64() * 1e6 / count as f64
+}
+
+fn words(line: String) -> Vec<String> {
+    line.split(' ').map(String::from).collect()
+}

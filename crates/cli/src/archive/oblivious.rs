@@ -1,0 +1,49 @@
+//! The commands that make an oblivious database anew. An export hides no access.
+
+use std::io::Write;
+
+use sealkv_engine::oram::{self, Entry};
+use sealkv_engine::{Database, Direction, Key, Keyspace, Kind, SYSTEM, indexes_key};
+
+use super::commands::{Outcome, write};
+
+/// Writes its search indexes and its keys, if it has any, and returns how many keys there are.
+pub fn write_database(
+    keyspace: &mut Keyspace<'_>,
+    db: Database,
+    out: &mut impl Write,
+) -> Outcome<u64> {
+    let (bytes, now, mut count) = (indexes_key(db).into_bytes(), keyspace.now(), 0);
+    let key = Key { db: SYSTEM, bytes: &bytes, hash: keyspace.store().hasher().hash(&bytes) };
+    let indexes = keyspace.collection(key, &[Kind::Hash])?;
+    let reach = keyspace.read_oblivious(db, |table| Ok(table.reach()))?;
+    if reach.is_some() || !indexes.is_empty() {
+        write(out, &[b"SELECT", db.to_string().as_bytes()])?;
+    }
+    indexes.visit(keyspace, 0..indexes.len(), Direction::Forward, |name, lines| -> Outcome {
+        let start = [b"FT.CREATE", name].into_iter();
+        Ok(write(out, &Vec::from_iter(start.chain(lines.split(|&byte| byte == b'\n'))))?)
+    })?;
+    for id in 1..=reach.unwrap_or(0) {
+        let written = keyspace.read_oblivious(db, |table| {
+            let entry = table.entry_at(id)?;
+            Ok(entry.is_live(now).then(|| write_entry(&entry, out)))
+        })?;
+        count += written.flatten().transpose()?.map_or(0, |()| 1);
+    }
+    Ok(count)
+}
+
+fn write_entry(entry: &Entry<'_>, out: &mut impl Write) -> Outcome {
+    if entry.kind() == Some(oram::Kind::String) {
+        write(out, &[b"SET", entry.key(), entry.value()])?;
+    } else {
+        write(out, &[b"DEL", entry.key()])?;
+        let fields = entry.fields().flat_map(<[_; 2]>::from);
+        write(out, &Vec::from_iter([b"HSET", entry.key()].into_iter().chain(fields)))?;
+    }
+    if let Some(deadline) = entry.deadline() {
+        write(out, &[b"PEXPIREAT", entry.key(), deadline.to_string().as_bytes()])?;
+    }
+    Ok(())
+}

@@ -1,0 +1,207 @@
+//! Computing on secrets with no branch and no address that depends on them.
+//!
+//! Sums of secrets wrap, since a check for overflow is a branch. Lengths are public, and are
+//! multiples of a word.
+
+use std::ops::{BitAnd, BitOr, Not};
+
+use cmov::Cmov;
+
+/// The bytes of a number.
+pub const WORD: usize = 8;
+/// What one vector instruction moves.
+const LANE: usize = 4 * WORD;
+
+/// A secret truth value: all ones or all zeros. It comes from inline assembly, so the compiler
+/// cannot tell that, and has no two cases to branch between.
+#[derive(Clone, Copy)]
+pub struct Choice(u64);
+
+impl Choice {
+    /// False.
+    pub const NO: Self = Self(0);
+
+    /// Hides a comparison's result from the compiler.
+    #[inline(always)]
+    pub fn of(truth: bool) -> Self {
+        let mut mask = 0;
+        mask.cmovnz(&u64::MAX, truth.into());
+        Self(mask)
+    }
+
+    /// `yes` if it is true, and otherwise `no`.
+    #[inline(always)]
+    pub fn select(self, yes: u64, no: u64) -> u64 {
+        no ^ self.keep(yes ^ no)
+    }
+
+    /// `value` if it is true, and otherwise zero.
+    #[inline(always)]
+    pub fn keep(self, value: u64) -> u64 {
+        self.0 & value
+    }
+
+    /// `count`, and one more if it is true.
+    #[inline(always)]
+    pub fn increment(self, count: u64) -> u64 {
+        count.wrapping_sub(self.0)
+    }
+
+    /// `count`, less one if it is true.
+    #[inline(always)]
+    pub fn decrement(self, count: u64) -> u64 {
+        count.wrapping_add(self.0)
+    }
+
+    /// Copies `from` to `to` if it is true.
+    #[inline(always)]
+    pub fn copy(self, to: &mut [u8], from: &[u8]) {
+        let ((to, to_rest), (from, from_rest)) = (to.as_chunks_mut(), from.as_chunks());
+        to.iter_mut().zip(from).for_each(|(to, from)| self.copy_whole::<LANE>(to, from));
+        let rest = to_rest.as_chunks_mut().0.iter_mut().zip(from_rest.as_chunks().0);
+        rest.for_each(|(to, from)| self.copy_whole::<WORD>(to, from));
+    }
+
+    /// Exchanges `a` and `b` if it is true.
+    #[inline(always)]
+    pub fn swap(self, a: &mut [u8], b: &mut [u8]) {
+        let ((a, a_rest), (b, b_rest)) = (a.as_chunks_mut(), b.as_chunks_mut());
+        a.iter_mut().zip(b).for_each(|(a, b)| self.swap_whole::<LANE>(a, b));
+        let rest = a_rest.as_chunks_mut().0.iter_mut().zip(b_rest.as_chunks_mut().0);
+        rest.for_each(|(a, b)| self.swap_whole::<WORD>(a, b));
+    }
+
+    /// Fills `bytes` with zeros if it is true.
+    #[inline(always)]
+    pub fn clear(self, bytes: &mut [u8]) {
+        bytes.iter_mut().for_each(|byte| *byte &= !self.0 as u8);
+    }
+
+    /// Writes `value` as word `index` of `bytes` if it is true.
+    #[inline(always)]
+    pub fn set_word(self, bytes: &mut [u8], index: usize, value: u64) {
+        set_word(bytes, index, self.select(value, word(bytes, index)));
+    }
+
+    /// See [`reveal`].
+    #[inline(always)]
+    pub fn reveal(self) -> bool {
+        reveal(self.0) != 0
+    }
+
+    #[inline(always)]
+    fn copy_whole<const LEN: usize>(self, to: &mut [u8; LEN], from: &[u8; LEN]) {
+        let (old, from) = (*to, *from);
+        *to = std::array::from_fn(|at| old[at] ^ (self.0 as u8 & (old[at] ^ from[at])));
+    }
+
+    #[inline(always)]
+    fn swap_whole<const LEN: usize>(self, a: &mut [u8; LEN], b: &mut [u8; LEN]) {
+        let (old_a, old_b) = (*a, *b);
+        self.copy_whole(a, &old_b);
+        self.copy_whole(b, &old_a);
+    }
+}
+
+impl BitAnd for Choice {
+    type Output = Self;
+
+    #[inline(always)]
+    fn bitand(self, other: Self) -> Self {
+        Self(self.0 & other.0)
+    }
+}
+
+impl BitOr for Choice {
+    type Output = Self;
+
+    #[inline(always)]
+    fn bitor(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
+}
+
+impl Not for Choice {
+    type Output = Self;
+
+    #[inline(always)]
+    fn not(self) -> Self {
+        Self(!self.0)
+    }
+}
+
+/// Whether `a` is `b`.
+#[inline(always)]
+pub fn equal(a: u64, b: u64) -> Choice {
+    Choice::of(a == b)
+}
+
+/// Whether `a` is not zero.
+#[inline(always)]
+pub fn any(a: u64) -> Choice {
+    Choice::of(a != 0)
+}
+
+/// Whether `a` is less than `b`.
+#[inline(always)]
+pub fn less(a: u64, b: u64) -> Choice {
+    Choice::of(a < b)
+}
+
+/// Whether `a` comes before `b` in byte order, and whether they are the same.
+#[inline(always)]
+pub fn compare(a: &[u8], b: &[u8]) -> (Choice, Choice) {
+    let pairs = a.as_chunks().0.iter().zip(b.as_chunks().0);
+    pairs.fold((Choice::NO, !Choice::NO), |(before, same), (a, b)| {
+        let [a, b] = [*a, *b].map(u64::from_be_bytes);
+        (before | (same & less(a, b)), same & equal(a, b))
+    })
+}
+
+/// Word `index` of `bytes`. Words are big-endian, so they compare as their bytes do.
+#[inline(always)]
+pub fn word(bytes: &[u8], index: usize) -> u64 {
+    u64::from_be_bytes(bytes.as_chunks().0[index])
+}
+
+/// The reverse of [`word`].
+#[inline(always)]
+pub fn set_word(bytes: &mut [u8], index: usize, value: u64) {
+    bytes.as_chunks_mut().0[index] = value.to_be_bytes();
+}
+
+/// Two numbers of 32 bits as one word.
+#[inline(always)]
+pub fn join(high: u64, low: u64) -> u64 {
+    high << 32 | low & u64::from(u32::MAX)
+}
+
+/// The reverse of [`join`].
+#[inline(always)]
+pub fn split(word: u64) -> (u64, u64) {
+    (word >> 32, word & u64::from(u32::MAX))
+}
+
+/// Marks a value that the host may know. Every use says why.
+#[inline(always)]
+pub fn reveal(value: u64) -> u64 {
+    let mut bytes = value.to_ne_bytes();
+    mark(&mut bytes, false);
+    u64::from_ne_bytes(bytes)
+}
+
+/// Marks bytes that have just come out of a cipher, and are secret.
+#[inline(always)]
+pub fn conceal(bytes: &mut [u8]) {
+    mark(bytes, true);
+}
+
+/// Is told of bytes, and whether they have become secret or public.
+#[cfg(feature = "testing")]
+pub static WITNESS: std::sync::OnceLock<fn(&mut [u8], bool)> = std::sync::OnceLock::new();
+
+#[inline(always)]
+fn mark(_bytes: &mut [u8], _is_secret: bool) {
+    #[cfg(feature = "testing")]
+    WITNESS.get().inspect(|witness| witness(_bytes, _is_secret));
+}

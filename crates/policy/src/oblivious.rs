@@ -1,0 +1,106 @@
+//! The settings of an oblivious database. The host can work out all of them from what it sees.
+
+use serde::{Deserialize, Serialize};
+
+/// What an oblivious database has room for. Every access costs what the largest entry does.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Shape {
+    /// The most entries.
+    pub capacity: u32,
+    /// The longest key.
+    pub key_len: u32,
+    /// The longest value.
+    pub value_len: u32,
+    /// Whether it keeps its keys in order.
+    pub ranges: bool,
+    /// The most distinct words in a hash. With none, it has no search.
+    pub words: u32,
+}
+
+/// The sizes that the host may see of a result.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Padding {
+    /// The least.
+    pub least: u32,
+    /// Whether each is twice the last, or else `least` more.
+    pub doubles: bool,
+}
+
+impl Shape {
+    /// What a policy gets where it does not choose.
+    pub const DEFAULT: Self =
+        Self { capacity: 1 << 16, key_len: 64, value_len: 256, ranges: false, words: 0 };
+    /// The upper bounds of the numbers.
+    pub const MOST: Self =
+        Self { capacity: 1 << 24, key_len: 256, value_len: 8 << 10, ranges: true, words: 128 };
+
+    /// Whether it has an entry, and is within [`Self::MOST`].
+    pub fn is_sound(&self) -> bool {
+        self.capacity > 0 && Self::MOST.holds(&Self { words: self.words.max(1), ..*self })
+    }
+
+    /// Whether it has room for whatever `other` has.
+    pub fn holds(&self, other: &Self) -> bool {
+        self.capacity >= other.capacity
+            && self.key_len >= other.key_len
+            && self.value_len >= other.value_len
+            && (self.words == 0 || (1..=self.words).contains(&other.words))
+    }
+
+    /// Room for any one entry in a reply.
+    pub fn reply_len(&self) -> usize {
+        (self.key_len + self.value_len) as usize + 128
+    }
+
+    /// Roughly how many times as long an access takes as in the simplest of databases.
+    pub fn effort(&self) -> usize {
+        (1 + self.value_len / 512
+            + 2 * self.words
+            + u32::from(self.ranges) * (4 + self.key_len / 16)) as usize
+    }
+}
+
+impl Padding {
+    /// The most entries that one request looks at.
+    pub const MOST_RESULTS: usize = 10_000;
+    /// The most bytes that the least number of the largest entries may come to. TLS libraries give
+    /// up on a long run of records with nothing in them but padding.
+    pub const MOST_BYTES: usize = 256 << 10;
+
+    /// Whether it suits a database of this shape.
+    pub fn suits(&self, shape: &Shape) -> bool {
+        (1..=Self::MOST_BYTES / shape.reply_len()).contains(&(self.least as usize))
+    }
+
+    /// The size that follows `size`, which is zero or one of them.
+    pub fn after(&self, size: usize) -> usize {
+        size + (self.least as usize).max(if self.doubles { size } else { 1 })
+    }
+
+    /// The least size that holds `count`.
+    pub fn fit(&self, count: usize) -> usize {
+        let mut size = self.after(0);
+        while size < count {
+            size = self.after(size);
+        }
+        size
+    }
+}
+
+impl Default for Padding {
+    fn default() -> Self {
+        Self { least: 16, doubles: true }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sizes_double_or_grow_in_steps() {
+        let fits = |doubles| [0, 10, 11, 21, 41].map(|n| Padding { least: 10, doubles }.fit(n));
+        assert_eq!((fits(true), fits(false)), ([10, 10, 20, 40, 80], [10, 10, 20, 30, 50]));
+        assert!(Padding::default().suits(&Shape::MOST));
+    }
+}

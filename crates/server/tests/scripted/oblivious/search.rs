@@ -1,0 +1,124 @@
+use std::collections::BTreeMap;
+
+use fastrand::Rng;
+use sealkv_policy::{Rule, User};
+
+use super::*;
+
+const SEARCHED: Shape = Shape { words: 6, ..SMALL };
+const CREATE: &str =
+    "FT.CREATE idx ON HASH PREFIX 1 doc: SCORE 1.0 SCHEMA title AS t TEXT WEIGHT 2 body TEXT";
+
+fn search(host: &mut Host, client: Id, query: &str, options: &str) -> Value {
+    let options = options.split_whitespace();
+    host.call(client, &Vec::from_iter(["FT.SEARCH", "idx", query].into_iter().chain(options)))
+}
+
+#[test]
+fn queries_find_what_reading_every_document_does() {
+    let (mut host, client) = serving(Durability::Durable, SEARCHED);
+    let (mut random, mut model) = (Rng::with_seed(1), BTreeMap::<String, [String; 3]>::new());
+    let word = |random: &mut Rng| ["a", "b", "c", "d", "e", "f"][random.usize(..6)];
+    assert_eq!(host.run(client, CREATE), Value::ok());
+    let (mut client, mut found) = (client, 0);
+    for round in 0..240 {
+        let key = format!("{}{}", ["doc:", "doc:", "note:"][random.usize(..3)], random.u8(..15));
+        let field = random.usize(..3);
+        if random.u8(..8) == 0 {
+            host.run(client, &format!("DEL {key}"));
+            model.remove(&key);
+        } else {
+            let text = format!("{},{}", word(&mut random), word(&mut random).to_uppercase());
+            host.call(client, &["HSET", &key, ["title", "body", "other"][field], &text]);
+            model.entry(key).or_default()[field] = text.to_lowercase();
+        }
+        if round % 80 == 79 {
+            host.run(client, if round < 100 { "PING" } else { "SAVE" });
+            host = host.start_again(host.files(), policy(Durability::Durable, SEARCHED));
+            client = connect(&mut host);
+        }
+
+        let [x, y, z] = [(); 3].map(|()| word(&mut random));
+        let has = |it: &[String; 3], word| it[0].contains(word) || it[1].contains(word);
+        let query = [
+            format!("{x} {y}"),
+            format!("{x}|{y}"),
+            format!("{x} {y} | {z}"),
+            format!("@t:({x}|{y}) {z}"),
+        ];
+        let matches = |it: &[String; 3]| match round % 4 {
+            0 => has(it, x) && has(it, y),
+            1 => has(it, x) || has(it, y),
+            2 => has(it, x) && has(it, y) || has(it, z),
+            _ => (it[0].contains(x) || it[0].contains(y)) && has(it, z),
+        };
+        let keys = model.iter().filter(|(key, it)| key.starts_with("doc:") && matches(it));
+        let page = keys.clone().skip(1).take(7).map(|(key, _)| Value::bulk(key));
+        let expected =
+            Vec::from_iter([Value::Integer(keys.count() as i64)].into_iter().chain(page));
+        let reply = search(&mut host, client, &query[round % 4], "NOCONTENT LIMIT 1 7 DIALECT 2");
+        assert_eq!(reply.items(), expected, "{}", query[round % 4]);
+        found += expected.len() - 1;
+    }
+    assert!(found > 500, "{found}");
+}
+
+#[test]
+fn a_search_shows_only_live_documents_that_the_user_may_read() {
+    let mut policy = policy(Durability::None, SEARCHED);
+    let keys = Rule::Keys { read: true, write: false, pattern: "doc:[12]".into() };
+    let rules = vec![keys, Rule::All { allow: true }];
+    policy.users.push(User { name: "some".into(), rules, ..User::open_default() });
+    let mut host = Host::serving(1, policy);
+    let client = connect(&mut host);
+    (1..4).for_each(|it| _ = host.run(client, &format!("HSET doc:{it} title word more {it}")));
+    host.exchange(client, &pipeline(&format!("PEXPIRE doc:2 10; {CREATE}; AUTH some any")));
+    host.wait(100);
+    let found = |fields: &[&str]| {
+        Value::Array(vec![Value::Integer(1), Value::bulk("doc:1"), Value::bulks(fields)])
+    };
+    assert_eq!(search(&mut host, client, "word", ""), found(&["title", "word", "more", "1"]));
+    assert_eq!(search(&mut host, client, "word", "RETURN 2 more more"), found(&["more", "1"]));
+}
+
+#[test]
+fn what_search_lacks_is_refused_by_name() {
+    let (mut host, client) = serving(Durability::None, SEARCHED);
+    assert_refused(&search(&mut host, client, "a", ""), "Unknown index name");
+    let definitions = [
+        ("ON JSON SCHEMA a TEXT", "'ON'"),
+        ("SCHEMA a NUMERIC", "'NUMERIC'"),
+        ("SCHEMA a TEXT SORTABLE b TEXT", "'SORTABLE'"),
+        ("PREFIX 9 a SCHEMA a TEXT", "syntax"),
+        ("SCHEMA a TEXT b", "syntax"),
+    ];
+    for (definition, why) in definitions {
+        assert_refused(&host.run(client, &format!("FT.CREATE idx {definition}")), why);
+    }
+    host.run(client, CREATE);
+    assert_refused(&host.run(client, CREATE), "already exists");
+    let deep = format!("{}a{}", "(".repeat(1000), ")".repeat(1000));
+    let queries = [
+        ("*", "'*'"),
+        ("a -b", "'-'"),
+        ("\"a b\"", "'\"'"),
+        ("a b | c", "parentheses"),
+        ("@title:a", "Unknown field 'title'"),
+        ("a a a a a a a a a", "8 words"),
+        ("", "Syntax"),
+        ("(a", "Syntax"),
+        ("a)", "Syntax"),
+        ("a |", "Syntax"),
+        ("@t:@t:a", "Syntax"),
+        (&deep, "Syntax"),
+    ];
+    queries
+        .iter()
+        .for_each(|(query, why)| assert_refused(&search(&mut host, client, query, ""), why));
+    assert_refused(&search(&mut host, client, "a", "WITHSCORES"), "'WITHSCORES'");
+    assert_refused(&host.run(client, "HSET doc:1 body 1,2,3,4,5,6,7"), "max_words");
+
+    assert_eq!(host.run(client, "FT._LIST"), Value::bulks(["idx"]));
+    host.run(client, "FLUSHDB");
+    assert_refused(&host.run(client, "FT.DROPINDEX idx"), "Unknown index name");
+}

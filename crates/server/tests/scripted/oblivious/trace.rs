@@ -1,0 +1,169 @@
+//! All that the host sees of a request: memory, the journal, and what is sent.
+
+use std::collections::BTreeSet;
+use std::sync::{Arc, Mutex};
+
+use sealkv_boundary::testing::{Access, Span};
+
+use super::*;
+
+const REQUESTS: usize = 480;
+const KEYS: usize = 500;
+
+/// One request's trace, with its addresses left out.
+#[derive(Debug, PartialEq)]
+struct Outline {
+    writes: Vec<usize>,
+    /// Reads of what is not then written, and writes to what was written before and is not read.
+    unpaired: usize,
+    journal: usize,
+    sent: Vec<usize>,
+}
+
+struct Watcher {
+    host: Host,
+    client: Id,
+    accesses: Arc<Mutex<Vec<(Access, Span)>>>,
+    written: BTreeSet<Span>,
+}
+
+impl Watcher {
+    fn new(policy: Policy) -> Self {
+        fastrand::seed(1);
+        let (mut host, accesses) = (Host::serving(2, policy), Arc::new(Mutex::new(Vec::new())));
+        let (client, log) = (connect(&mut host), accesses.clone());
+        host.memory.watch(move |_, access, span| log.lock().unwrap().push((access, span)));
+        Self { host, client, accesses, written: BTreeSet::new() }
+    }
+
+    /// Also returns where the first of its longest writes went. In a tree, that is a leaf.
+    fn watch(&mut self, script: &str) -> (Outline, Option<Span>) {
+        let journal = |host: &Host| host.keeper.record.get().head.map_or(0, |it| it.end.sequence);
+        let before = journal(&self.host);
+        self.host.sent.clear();
+        let replies = self.host.exchange(self.client, &pipeline(script));
+        assert_eq!(replies.len(), script.split("; ").count(), "{script}");
+
+        let accesses = std::mem::take(&mut *self.accesses.lock().unwrap());
+        let spans = |wanted| accesses.iter().filter(move |it| it.0 == wanted).map(|it| it.1);
+        let [reads, writes] =
+            [Access::Read, Access::Write].map(|it| BTreeSet::from_iter(spans(it)));
+        let unread = writes.iter().filter(|it| self.written.contains(it) && !reads.contains(it));
+        let sent = self.host.sent.iter().filter(|(to, _)| *to == self.client);
+        let outline = Outline {
+            writes: spans(Access::Write).map(|span| span.len).collect(),
+            unpaired: reads.difference(&writes).count() + unread.count(),
+            journal: (journal(&self.host) - before) as usize,
+            sent: sent.map(|(_, len)| *len).collect(),
+        };
+        self.written.extend(writes);
+        (outline, spans(Access::Write).min_by_key(|span| usize::MAX - span.len))
+    }
+}
+
+/// For each kind of work, whether its outlines are all the first one, and its leaves are uniform.
+fn judge(policy: Policy) -> Vec<(bool, bool)> {
+    let (mut watcher, mut random) = (Watcher::new(policy), fastrand::Rng::with_seed(2));
+    (0..KEYS)
+        .for_each(|key| _ = watcher.watch(&format!("SET key{key} {}", "v".repeat(1 + key % 256))));
+    let usual = watcher.watch("GET key0").0;
+    let mut key = || format!("key{}", random.usize(..KEYS));
+    let kinds: [&mut dyn FnMut(usize) -> String; 6] = [
+        &mut |_| "GET key255".into(),
+        &mut |_| format!("GET {}", key()),
+        &mut |turn| format!("GET missing{turn}"),
+        &mut |turn| format!("SET new{turn} value"),
+        &mut |turn| format!("SET key1 {turn}"),
+        &mut |turn| {
+            let lines = ["DEL @", "INCR @", "EXISTS @", "HSET @ f v", "PEXPIRE @ 0", "HGETALL @"];
+            lines[turn % 6].replace('@', &format!("key{}", turn / 7))
+        },
+    ];
+    let judge_kind = |line: &mut dyn FnMut(usize) -> String| {
+        let (outlines, leaves): (Vec<_>, Vec<_>) =
+            (0..REQUESTS).map(|it| watcher.watch(&line(it))).unzip();
+        let leaves = leaves.into_iter().collect::<Option<Vec<_>>>();
+        (outlines.iter().all(|it| *it == usual), leaves.is_some_and(|it| is_uniform(&it)))
+    };
+    kinds.into_iter().map(judge_kind).collect()
+}
+
+/// Pearson's test on the high bits of the places, on their low bits, and on each with the next.
+fn is_uniform(leaves: &[Span]) -> bool {
+    const BINS: usize = 16;
+    /// Chance exceeds it once in a million, with 15 degrees of freedom.
+    const LIMIT: f64 = 56.5;
+    let places = Vec::from_iter(leaves.iter().map(|leaf| leaf.offset / leaf.len));
+    let (least, most) = (places.iter().min().unwrap(), places.iter().max().unwrap());
+    let high = Vec::from_iter(places.iter().map(|it| (it - least) * BINS / (most - least + 1)));
+    let low = places.iter().map(|it| it % BINS).collect();
+    let pairs = high.chunks_exact(2).map(|it| it[0] / 4 * 4 + it[1] / 4).collect();
+    [low, pairs, high].iter().all(|bins: &Vec<_>| {
+        let expected = bins.len() as f64 / BINS as f64;
+        let count = |bin| bins.iter().filter(|&&it| it == bin).count() as f64;
+        (0..BINS).map(|bin| (count(bin) - expected).powi(2) / expected).sum::<f64>() < LIMIT
+    })
+}
+
+#[test]
+fn a_hot_key_random_keys_misses_and_writes_look_alike_and_in_a_hash_database_they_do_not() {
+    assert_eq!(judge(policy(Durability::Durable, Shape::DEFAULT)), [(true, true); 6]);
+    // A cache this small keeps nothing from the host.
+    let plain = judge(Policy { cache_bytes: 1 << 10, ..storing_policy(Durability::Durable) });
+    assert!(plain.iter().all(|(is_alike, _)| !is_alike) && !plain[4].1, "{plain:?}");
+}
+
+#[test]
+fn requests_of_one_form_look_alike_under_every_durability_and_every_shape() {
+    let shapes = [(false, 0), (true, 0), (false, 2), (true, 2)];
+    for ((_, durability), (ranges, words)) in Durability::NAMED.into_iter().zip(shapes) {
+        let shape = Shape { capacity: 4_000, key_len: 200, ranges, words, ..Shape::DEFAULT };
+        let mut watcher = Watcher::new(policy(durability, shape));
+        // In `everysec` the journal's end would be known only later.
+        let end = if durability == Durability::EverySecond { "; WAITAOF 1 0 0" } else { "" };
+        // The first of these gives an ordinary database something to be looked up in.
+        watcher.watch(&format!("SELECT 0; MSET a 1 b 2; SELECT 1; SET a 1; HSET h f one,two{end}"));
+        let (long, many) = ("x".repeat(256), "a ".repeat(99));
+        let forms = [
+            ["GET a", "DEL b", "HSET b f three", "HSET b f 1,2,3", &format!("SET c {long}")],
+            ["MGET a c", "MSET d 1", "DEL d e", "EXISTS a a", &format!("MSET a {long}x")],
+            [
+                "MULTI; GET a; GET c; EXEC",
+                "MULTI; SET e 1; DEL b; EXEC",
+                "MULTI; INCR h; TTL a; EXEC",
+                "MULTI; GET z; GET z; EXEC",
+                "MULTI; DEL h; DEL e; EXEC",
+            ],
+            ["GET a", "GET b", "SET z 1", "DEL z", "GET c"]
+                .map(|it| &*format!("SELECT 0; SELECT 1; {it}").leak()),
+        ];
+        let large = [format!("MGET {many}a"), format!("MGET {}c", many.replace('a', "c"))];
+        for scripts in
+            forms.iter().map(|it| &it[..]).chain([&large.each_ref().map(|it| &it[..])[..]])
+        {
+            let outlines = scripts.iter().map(|script| watcher.watch(&format!("{script}{end}")).0);
+            let outlines = Vec::from_iter(outlines);
+            assert!(outlines[0].unpaired == 0 && !outlines[0].writes.is_empty());
+            assert!(outlines.iter().all(|it| *it == outlines[0]), "{durability:?}: {scripts:?}");
+        }
+    }
+}
+
+#[test]
+fn ranges_and_searches_show_only_their_padded_sizes() {
+    let shape = Shape { capacity: 4_000, ranges: true, words: 2, ..Shape::DEFAULT };
+    let mut watcher = Watcher::new(policy(Durability::Durable, shape));
+    watcher.watch("FT.CREATE i SCHEMA f TEXT");
+    for key in 10..30 {
+        watcher.watch(&format!("HSET {key} f third{},tenth{}", key % 3, key % 10));
+    }
+    let sizes = [
+        ["RANGE [a [b", "RANGE - + REV LIMIT 4", "RANGE (27 + WITHVALUES"],
+        ["RANGE [10 [14", "RANGE - + LIMIT 8", "RANGE (22 + WITHVALUES"],
+        ["FT.SEARCH i none", "FT.SEARCH i tenth1|tenth2", "FT.SEARCH i third0,tenth2 NOCONTENT"],
+        ["FT.SEARCH i third0", "FT.SEARCH i third1", "FT.SEARCH i tenth1|tenth2|tenth3"],
+    ];
+    let outlines = sizes.map(|lines| lines.map(|line| watcher.watch(line).0));
+    assert!(outlines.iter().all(|[a, b, c]| a == b && a == c), "{outlines:?}");
+    assert!(outlines[0][0] != outlines[1][0] && outlines[2][0] != outlines[3][0]);
+}
