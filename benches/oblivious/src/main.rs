@@ -31,15 +31,15 @@ struct Options {
 
 fn main() -> Result<()> {
     let options = Options::parse();
-    let experiments: [(&str, fn(&Options) -> Result<()>); 4] = [
-        ("point", point::run),
-        ("search", search::run),
-        ("schemes", trees::schemes),
-        ("stash", trees::stash),
-    ];
-    let is_wanted =
-        |name| options.experiments.is_empty() || options.experiments.iter().any(|it| it == name);
-    experiments.iter().filter(|(name, _)| is_wanted(*name)).try_for_each(|(_, run)| run(&options))
+    let run = |name: &str, experiment: fn(&Options) -> Result<()>| {
+        let is_wanted =
+            options.experiments.is_empty() || options.experiments.contains(&name.into());
+        if is_wanted { experiment(&options) } else { Ok(()) }
+    };
+    run("point", point::run)?;
+    run("search", search::run)?;
+    run("schemes", trees::schemes)?;
+    run("stash", trees::stash)
 }
 
 impl Options {

@@ -41,7 +41,7 @@ pub fn run(options: &Options) -> Result<()> {
     for (name, writes) in [("GET", false), ("SET", true)] {
         let times = alternate(options.runs, || {
             let start = Instant::now();
-            for key in (0..REQUESTS).map(|_| random.u64(..keys.into())) {
+            for key in (0..REQUESTS).map(|_| random.u64(..u64::from(keys))) {
                 let mut value = Wide([key; 8]);
                 if writes {
                     peer.write(key, value);

@@ -193,25 +193,22 @@ impl Keyspace<'_> {
         shape: Shape,
         record: &[u8],
     ) -> Result<(), ReplayError> {
-        let tables = self.tables();
-        if !tables.open[db].as_ref().is_some_and(|open| open.table.shape().holds(&shape)) {
-            let wanted = tables.wanted[db].map(|(it, _)| it).filter(|it| it.holds(&shape));
-            if tables.overflows(db, Some(&shape)) {
-                return Err(ReplayError::Misfit(db));
-            }
-            // With no policy to go by, a table grows whenever it did.
-            let old = tables.open[db].take().filter(|old| old.table.count() > 0);
-            self.open_table(db, wanted.unwrap_or(shape))?;
-            if let Some(mut old) = old {
-                for id in 1..=old.table.reach() {
-                    old.table.restate(id).map_err(Error::Stopped)?;
-                    self.restore_oblivious(db, *old.table.shape(), old.table.record())?;
-                }
-            }
+        let Tables { wanted, open, .. } = self.tables();
+        let wanted = wanted[db].map(|(it, _)| it).filter(|it| it.holds(&shape));
+        match open[db].take_if(|open| !open.table.shape().holds(&shape)) {
+            // No policy has foreseen this, as in an export.
+            Some(old) => self.regrow(db, old.table, shape)?,
+            None if open[db].is_none() => self.open_table(db, wanted.unwrap_or(shape))?,
+            None => {}
         }
         let open = self.tables().open[db].as_mut().expect("it was just opened");
         let fits = open.table.restore(&shape, record).map_err(Error::Stopped)?;
         fits.then_some(()).ok_or(ReplayError::Misfit(db))
+    }
+
+    /// Replays a change of shape. It may have been to any, if the database was empty.
+    pub(crate) fn reshape_oblivious(&mut self, db: Database) {
+        self.tables().make_way(db, None);
     }
 
     /// Tells the store what a checkpoint of them would take.
@@ -224,6 +221,17 @@ impl Keyspace<'_> {
     fn misfits(&mut self, db: Database, wanted: &Wanted) -> bool {
         let shape = wanted[db].as_ref().map(|(shape, _)| shape);
         self.tables().overflows(db, shape) || (shape.is_some() && self.count(db) > 0)
+    }
+
+    /// Moves the entries of `old` to a table that also holds `shape`.
+    fn regrow(&mut self, db: Database, mut old: Table, shape: Shape) -> Result<(), ReplayError> {
+        self.open_table(db, shape.with_room_for(old.shape()))?;
+        let new = &mut self.tables().open[db].as_mut().expect("it was just opened").table;
+        for id in 1..=old.reach() {
+            let fits = old.restate(id).and_then(|()| new.restore(old.shape(), old.record()));
+            fits.map_err(Error::Stopped)?.then_some(()).ok_or(ReplayError::Misfit(db))?;
+        }
+        Ok(())
     }
 
     fn open_table(&mut self, db: Database, shape: Shape) -> Result<()> {

@@ -146,8 +146,12 @@ impl<'a> Entry<'a> {
 /// The words of `text`: runs of ASCII letters, digits, `_` and other bytes than ASCII, with their
 /// ASCII letters in lower case. The rule must not change, since stored hashes have to fit it.
 pub fn words(text: &[u8]) -> impl Iterator<Item = Vec<u8>> {
-    let runs = text.split(|&byte| !is_in_word(byte));
-    runs.filter(|run| !run.is_empty()).map(<[u8]>::to_ascii_lowercase)
+    runs(text).map(<[u8]>::to_ascii_lowercase)
+}
+
+/// The same, in the case that they have.
+pub fn runs(text: &[u8]) -> impl Iterator<Item = &[u8]> {
+    text.split(|&byte| !is_in_word(byte)).filter(|run| !run.is_empty())
 }
 
 /// Whether a byte is part of a word.

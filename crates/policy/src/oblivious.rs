@@ -47,6 +47,17 @@ impl Shape {
             && (self.words == 0 || (1..=self.words).contains(&other.words))
     }
 
+    /// The least that holds both itself and `other`.
+    pub fn with_room_for(self, other: &Self) -> Self {
+        Self {
+            capacity: self.capacity.max(other.capacity),
+            key_len: self.key_len.max(other.key_len),
+            value_len: self.value_len.max(other.value_len),
+            ranges: self.ranges,
+            words: if self.words.min(other.words) == 0 { 0 } else { self.words.max(other.words) },
+        }
+    }
+
     /// Room for any one entry in a reply.
     pub fn reply_len(&self) -> usize {
         (self.key_len + self.value_len) as usize + 128

@@ -101,8 +101,10 @@ pub(crate) const DELIVERIES_PER_TURN: usize = 1024;
 
 /// The most that one command may cost an oblivious database, in units of its shape's effort, and
 /// the most keys that this can come to.
-pub(crate) const OBLIVIOUS_EFFORT: usize = 8192;
+pub(crate) const OBLIVIOUS_EFFORT: usize = 4096;
 pub(crate) const OBLIVIOUS_KEYS: usize = 1024;
+/// The same for a transaction: a second or two, where the keeper waits five for a sign of life.
+pub(crate) const OBLIVIOUS_TRANSACTION_EFFORT: usize = 16_384;
 /// The most search indexes in a database, and the longest definition or query.
 pub(crate) const SEARCH_INDEXES: usize = 64;
 pub(crate) const SEARCH_TEXT_LEN: usize = 4 * KIB;

@@ -172,4 +172,16 @@ mod tests {
             }
         }
     }
+
+    #[test]
+    fn every_test_that_the_security_page_names_exists() {
+        let page = fs::read_to_string(root().join("docs/security.md")).unwrap();
+        let names = page.split('`').filter(|it| it.matches('_').count() > 2 && !it.contains(' '));
+        assert!(names.clone().count() > 20);
+        for name in names {
+            let mut grep = Command::new("grep");
+            grep.args(["-rqF", "--include=*.rs", &format!("fn {name}()"), "crates", "tests"]);
+            assert!(grep.current_dir(root()).status().unwrap().success(), "{name} is gone");
+        }
+    }
 }

@@ -68,9 +68,8 @@ impl Replay {
         mut bytes: &'b [u8],
     ) -> Result<&'b [u8], ReplayError> {
         const EFFORT: usize = 1_000;
-        let has_slow = store.has_oblivious() || self.shapes.iter().any(Option::is_some);
-        let step = if has_slow { 2 << 10 } else { usize::MAX };
         while !bytes.is_empty() {
+            let step = if self.shapes.iter().any(Option::is_some) { 2 << 10 } else { 16 << 10 };
             if self.effort >= EFFORT {
                 self.effort = 0;
                 break;
@@ -201,8 +200,11 @@ impl Replay {
             (Op::Flush, _) => keyspace.flush(database(first)?)?,
             (Op::Swap, _) => keyspace.swap(database(first)?, database(second)?),
             (Op::Shape, _) => {
-                let known = self.shapes.get_mut(database(first)?).zip(decode_shape(record));
-                known.map(|(known, shape)| *known = Some(shape)).ok_or(ReplayError::Malformed)?;
+                let (db, shape) = (database(first)?, decode_shape(record));
+                let known = self.shapes.get_mut(db).filter(|_| shape.is_some());
+                if std::mem::replace(known.ok_or(ReplayError::Malformed)?, shape) != shape {
+                    keyspace.reshape_oblivious(db);
+                }
             }
             (Op::Record, _) => {
                 let db = database(first)?;

@@ -134,6 +134,10 @@ fn shards_for(call: &mut Call<'_, '_>, transaction: &Transaction) -> Shards {
 
 /// Refuses the whole transaction if there is no room for what its arguments bring.
 fn reserve(call: &mut Call<'_, '_>, transaction: &Transaction) -> Outcome {
+    if transaction.oblivious != 0 {
+        let commands = transaction.oblivious_commands();
+        super::oblivious::weigh(call.keyspace, transaction.oblivious, commands).map_err(aborted)?;
+    }
     for db in (0..DATABASES).filter(|db| transaction.oblivious >> db & 1 == 1) {
         call.keyspace.open_oblivious(db).map_err(|error| aborted(error.into()))?;
     }

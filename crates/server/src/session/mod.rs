@@ -306,8 +306,6 @@ impl Session {
             }
             if let Some(progress) = stopped {
                 return progress;
-            } else if tally.deliveries >= DELIVERIES_PER_TURN {
-                break;
             }
         }
         Progress::Yielded
@@ -371,6 +369,8 @@ impl Session {
                 return Some(Progress::Delayed);
             } else if self.state.closing {
                 return Some(Progress::Closing);
+            } else if tally.deliveries >= DELIVERIES_PER_TURN {
+                return Some(Progress::Yielded);
             } else if self.output.len() >= OUTPUT_HIGH_WATER {
                 return Some(Progress::OutputFull);
             }
@@ -432,7 +432,7 @@ impl Session {
                 });
                 keyspace.hold(keyspace.store().shard_of(key));
                 keyspace.prefetch_bucket(key);
-            } else if job.is("select") && store.has_oblivious() {
+            } else if (job.is("select") || job.is("reset")) && store.has_oblivious() {
                 break;
             }
         }

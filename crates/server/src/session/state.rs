@@ -331,8 +331,12 @@ impl Transaction {
 
     /// Those that use no oblivious database. What is done ahead for a command shows what it is.
     pub fn plain_commands(&self) -> impl Iterator<Item = (&'static Listed, Args<'_>)> {
-        self.all()
-            .filter_map(|(listed, is_oblivious, args)| (!is_oblivious).then_some((listed, args)))
+        self.all().filter(|it| !it.1).map(|(listed, _, args)| (listed, args))
+    }
+
+    /// The others.
+    pub fn oblivious_commands(&self) -> impl Iterator<Item = (&'static Listed, Args<'_>)> {
+        self.all().filter(|it| it.1).map(|(listed, _, args)| (listed, args))
     }
 
     fn all(&self) -> impl Iterator<Item = (&'static Listed, bool, Args<'_>)> {

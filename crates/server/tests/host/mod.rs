@@ -40,7 +40,7 @@ pub struct Host {
     pub clock: u64,
     pub notices: Vec<Notice>,
     pub peers: Vec<Peer>,
-    /// The length of all that was sent to each peer, piece by piece.
+    /// Each action on a connection, with the bytes that it sent.
     pub sent: Vec<(Id, usize)>,
     pub heap_size: usize,
     /// What the turns have allocated and not freed, if the allocator is metered.
@@ -232,9 +232,8 @@ impl Host {
                 | Action::Close(id)
                 | Action::Pause(id)
                 | Action::Resume(id)) => {
-                    if let Action::Send(_, bytes) = action {
-                        self.sent.push((id as Id, bytes.len()));
-                    }
+                    let len = if let Action::Send(_, bytes) = action { bytes.len() } else { 0 };
+                    self.sent.push((id as Id, len));
                     self.peers.get_mut(id as Id).into_iter().for_each(|peer| peer.take(action));
                 }
             }

@@ -11,15 +11,15 @@ mod range;
 mod search;
 
 use sealkv_budget::Buffer;
-use sealkv_engine::oram::{Entry, Kind, Padding, Refusal, Shape};
-use sealkv_engine::{Database, Error, Store};
+use sealkv_engine::oram::{self, Entry, Kind, Padding, Refusal, Rows, Shape, Table};
+use sealkv_engine::{DATABASES, Database, Error, Keyspace, Store};
 use sealkv_resp::{Args, Protocol};
 
 pub(super) use index::{COMMANDS, drop_indexes};
 
 use super::Listed;
 use super::prelude::*;
-use crate::limits::{OBLIVIOUS_EFFORT, OBLIVIOUS_KEYS};
+use crate::limits::{OBLIVIOUS_EFFORT, OBLIVIOUS_KEYS, OBLIVIOUS_TRANSACTION_EFFORT};
 use crate::stats::{Count, Total};
 
 /// Room for what comes before a reply's entries, or for any error that depends on an entry.
@@ -54,6 +54,27 @@ pub(crate) fn is_oblivious(store: &Store, db: Database, listed: &Listed) -> bool
             && !matches!(command.name, "flushdb" | "flushall" | "swapdb")
             && (command.name == "ft.search" || !command.name.starts_with("ft."))
     }
+}
+
+/// Fails if these commands, in the databases that `dbs` has bits for, would hold every shard too long.
+pub(super) fn weigh<'c>(
+    keyspace: &mut Keyspace<'_>,
+    dbs: u16,
+    commands: impl Iterator<Item = (&'static Listed, Args<'c>)>,
+) -> Outcome {
+    let used =
+        (0..DATABASES).filter(|db| dbs >> db & 1 == 1).filter_map(|db| keyspace.oblivious(db));
+    let effort = used.map(|(shape, _)| shape.effort()).max().unwrap_or(0);
+    let cost = |(listed, args): (&Listed, _)| match listed.command.name {
+        "range" | "ft.search" => OBLIVIOUS_TRANSACTION_EFFORT / 4,
+        "mset" => 2 * effort * listed.command.keys(args).count(),
+        _ => effort * listed.command.keys(args).count(),
+    };
+    if commands.map(cost).sum::<usize>() <= OBLIVIOUS_TRANSACTION_EFFORT {
+        return Ok(());
+    }
+    let most = OBLIVIOUS_TRANSACTION_EFFORT / effort.max(1);
+    Err(format!("ERR this oblivious database takes {most} keys, or 4 ranges or searches, in a transaction; use a plain pipeline").into())
 }
 
 /// Runs an admitted command, and writes its reply or ends the connection.
@@ -132,6 +153,25 @@ impl<'a> Visit<'_, 'a, '_> {
         self.note_accesses(1);
         self.call.keyspace.open_oblivious(db)?;
         self.call.keyspace.access(db, key, |entry| visit(entry, &mut self.reply))?
+    }
+
+    /// Runs a range or a search. Its time and its limit tell of every key that it passes, whether or
+    /// not that is shown, so it is only for a user who may read them all.
+    fn gather(
+        &mut self,
+        read: impl FnOnce(&mut Table) -> Result<Rows, oram::Error>,
+    ) -> Outcome<Rows> {
+        if !self.call.state.user()?.may_read_all() {
+            return Err(Failure::Fixed(
+                "NOPERM in an oblivious database, this needs the right to read every key",
+            ));
+        }
+        let db = self.call.state.db;
+        self.call.keyspace.open_oblivious(db)?;
+        let mut rows =
+            self.call.keyspace.read_oblivious(db, read).map(|it| it.expect("it is open"));
+        self.note_accesses(rows.as_mut().map_or(Padding::MOST_RESULTS, |it| it.entries().count()));
+        Ok(rows?)
     }
 
     /// So that the connection gives way to others.

@@ -1,7 +1,7 @@
 //! The queries of `FT.SEARCH`: words, `|`, parentheses and `@field:`.
 
 use sealkv_engine::oram::Entry;
-use sealkv_engine::oram::entry::{is_in_word, words};
+use sealkv_engine::oram::entry::{is_in_word, runs, words};
 use sealkv_engine::oram::table::QUERY_WORDS;
 
 use super::index::{Definition, unsupported};
@@ -13,14 +13,15 @@ const MOST_DEPTH: usize = 16;
 const MALFORMED: Failure = Failure::Fixed("ERR Syntax error in the query");
 
 pub(super) struct Query<'q> {
-    /// The distinct words.
     pub words: Vec<Vec<u8>>,
-    root: Term<'q>,
+    /// For each word, the fields that it may be in.
+    fields: Vec<Vec<&'q [u8]>>,
+    root: Term,
 }
 
-enum Term<'q> {
-    /// One of the query's words, in any of these fields.
-    Word(usize, Vec<&'q [u8]>),
+enum Term {
+    /// By its place among the query's words.
+    Word(usize),
     All(Vec<Self>),
     Any(Vec<Self>),
 }
@@ -31,18 +32,19 @@ struct Parser<'p, 'q> {
     /// Whether `a b | c` means `(a b) | c`. The first dialect reads it otherwise.
     may_mix: bool,
     words: Vec<Vec<u8>>,
-    terms: usize,
+    fields: Vec<Vec<&'q [u8]>>,
 }
 
 impl<'q> Query<'q> {
     pub fn parse(text: &[u8], definition: &Definition<'q>, dialect: i64) -> Outcome<Self> {
         let may_mix = dialect > 1;
-        let mut parser = Parser { rest: text, definition, may_mix, words: Vec::new(), terms: 0 };
+        let mut parser =
+            Parser { rest: text, definition, may_mix, words: Vec::new(), fields: Vec::new() };
         let root = parser.any(None, 0)?;
         if parser.peek().is_some() {
             Err(MALFORMED)
         } else {
-            Ok(Self { words: parser.words, root })
+            Ok(Self { words: parser.words, fields: parser.fields, root })
         }
     }
 
@@ -52,17 +54,26 @@ impl<'q> Query<'q> {
     }
 
     pub fn matches(&self, entry: &Entry<'_>) -> bool {
-        self.root.matches(&self.words, entry)
+        let mut found = 0;
+        for (field, value) in entry.fields() {
+            let sought = (0..).zip(&self.fields).filter(|(_, fields)| fields.contains(&field));
+            let sought = Vec::from_iter(sought.map(|(at, _)| (1 << at, &self.words[at])));
+            for run in runs(if sought.is_empty() { &[] } else { value }) {
+                let same = sought.iter().filter(|(_, word)| run.eq_ignore_ascii_case(word));
+                found = same.fold(found, |found, (bit, _)| found | bit);
+            }
+        }
+        self.root.matches(found)
     }
 }
 
-impl Term<'_> {
+impl Term {
     fn cover(&self, counts: &[u64]) -> u32 {
         let cost = |&bits: &u32| {
             (0..).zip(counts).map(|(at, count)| count * u64::from(bits >> at & 1)).sum::<u64>()
         };
         match self {
-            Self::Word(word, _) => 1 << word,
+            Self::Word(word) => 1 << word,
             Self::All(terms) => {
                 terms.iter().map(|it| it.cover(counts)).min_by_key(cost).unwrap_or(0)
             }
@@ -70,19 +81,18 @@ impl Term<'_> {
         }
     }
 
-    fn matches(&self, all: &[Vec<u8>], entry: &Entry<'_>) -> bool {
+    /// `found` has a bit for each word that the hash has.
+    fn matches(&self, found: u32) -> bool {
         match self {
-            Self::Word(word, fields) => entry.fields().any(|(field, value)| {
-                fields.contains(&field) && words(value).any(|own| own == all[*word])
-            }),
-            Self::All(terms) => terms.iter().all(|it| it.matches(all, entry)),
-            Self::Any(terms) => terms.iter().any(|it| it.matches(all, entry)),
+            Self::Word(word) => found >> word & 1 == 1,
+            Self::All(terms) => terms.iter().all(|it| it.matches(found)),
+            Self::Any(terms) => terms.iter().any(|it| it.matches(found)),
         }
     }
 }
 
 impl<'p, 'q> Parser<'p, 'q> {
-    fn any(&mut self, field: Option<&[u8]>, depth: usize) -> Outcome<Term<'q>> {
+    fn any(&mut self, field: Option<&[u8]>, depth: usize) -> Outcome<Term> {
         let (mut choices, mut longest) = (Vec::new(), 0);
         loop {
             let mut terms = vec![self.one(field, depth)?];
@@ -103,7 +113,7 @@ impl<'p, 'q> Parser<'p, 'q> {
         Ok(Term::Any(choices))
     }
 
-    fn one(&mut self, field: Option<&[u8]>, depth: usize) -> Outcome<Term<'q>> {
+    fn one(&mut self, field: Option<&[u8]>, depth: usize) -> Outcome<Term> {
         if depth > MOST_DEPTH {
             Err(MALFORMED)
         } else if self.eat(b'(') {
@@ -120,19 +130,18 @@ impl<'p, 'q> Parser<'p, 'q> {
         }
     }
 
-    fn word(&mut self, word: Vec<u8>, field: Option<&[u8]>) -> Outcome<Term<'q>> {
+    fn word(&mut self, word: Vec<u8>, field: Option<&[u8]>) -> Outcome<Term> {
         let named =
             self.definition.fields.iter().filter(|(_, name)| field.is_none_or(|it| it == *name));
         let fields = Vec::from_iter(named.map(|(field, _)| *field));
-        self.terms += 1;
-        if self.terms > QUERY_WORDS {
+        if self.words.len() == QUERY_WORDS {
             return Err(format!("ERR a query has {QUERY_WORDS} words at most").into());
         } else if fields.is_empty() {
             return Err(quoting("ERR Unknown field '", field.unwrap_or_default(), "'"));
         }
-        let number = self.words.iter().position(|own| *own == word).unwrap_or(self.words.len());
-        self.words.extend((number == self.words.len()).then_some(word));
-        Ok(Term::Word(number, fields))
+        self.words.push(word);
+        self.fields.push(fields);
+        Ok(Term::Word(self.words.len() - 1))
     }
 
     /// The next byte that is more than a gap between words.

@@ -1,7 +1,6 @@
 //! `RANGE`.
 
 use sealkv_engine::Direction;
-use sealkv_engine::oram::Entry;
 
 use super::{Visit, text};
 use crate::commands::listing::range_options;
@@ -20,26 +19,16 @@ pub(super) fn range(visit: &mut Visit<'_, '_, '_>) -> Outcome {
             format!("ERR RANGE needs ranges = true under [databases.{db}] in the policy").into()
         );
     }
-    let (budget, now, user) =
-        (visit.call.budget(), visit.call.keyspace.now(), visit.call.state.login.clone());
-    let access = if values { Read } else { Any };
-    let is_shown = |entry: &Entry<'_>| {
-        entry.is_live(now)
-            && user.as_ref().is_some_and(|it| it.user.may_access(entry.key(), access))
-    };
-    let mut count = 0;
-    visit.call.keyspace.open_oblivious(db)?;
-    let rows = visit.call.keyspace.read_oblivious(db, |table| {
+    let (budget, now, mut count) = (visit.call.budget(), visit.call.keyspace.now(), 0);
+    let mut rows = visit.gather(|table| {
         table.range(bounds, direction == Direction::Backward, (padding, budget), |entry| {
-            count = most.min(count + usize::from(is_shown(entry)));
+            count = most.min(count + usize::from(entry.is_live(now)));
             count == most
         })
-    });
-    visit.note_accesses(padding.fit(count));
-    let mut rows = rows?;
+    })?;
     visit.pad_for(padding.fit(count))?;
     visit.reply.array(if values { 2 * count } else { count });
-    for entry in rows.iter_mut().flat_map(|rows| rows.entries()).filter(is_shown).take(count) {
+    for entry in rows.entries().filter(|entry| entry.is_live(now)).take(count) {
         visit.reply.bulk(entry.key());
         if values {
             visit.reply.string(text(&entry));

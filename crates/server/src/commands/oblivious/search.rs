@@ -26,20 +26,11 @@ pub(super) fn search(visit: &mut Visit<'_, '_, '_>) -> Outcome {
     let (lines, options) = (index::named(visit.call)?, Options::parse(visit.args)?);
     let definition = Definition::parse(&lines)?;
     let query = Query::parse(visit.args.at(2), &definition, options.dialect)?;
-    let (db, padding, budget) = (visit.call.state.db, visit.padding, visit.call.budget());
-    visit.call.keyspace.open_oblivious(db)?;
-    visit.note_accesses(padding.fit(0));
-    let mut rows = visit.call.keyspace.read_oblivious(db, |table| {
-        table.search(&query.words, (padding, budget), |counts| query.cover(counts))
-    })?;
-
-    // A user who may not read a hash must not learn its words either.
-    let (now, state) = (visit.call.keyspace.now(), &*visit.call.state);
-    let is_shown = |it: &Entry<'_>| {
-        it.is_live(now) && definition.covers(it.key()) && state.may(it.key(), Read)
-    };
-    let entries = rows.iter_mut().flat_map(|rows| rows.entries());
-    let mut found = Vec::from_iter(entries.filter(|it| is_shown(it) && query.matches(it)));
+    let (padding, budget, now) = (visit.padding, visit.call.budget(), visit.call.keyspace.now());
+    let mut rows = visit
+        .gather(|table| table.search(&query.words, (padding, budget), |it| query.cover(it)))?;
+    let candidates = rows.entries().filter(|it| it.is_live(now) && definition.covers(it.key()));
+    let mut found = Vec::from_iter(candidates.filter(|it| query.matches(it)));
     found.sort_unstable_by(|a, b| a.key().cmp(b.key()));
     found.dedup_by(|a, b| a.key() == b.key());
     let page = &found[options.offset.min(found.len())..];

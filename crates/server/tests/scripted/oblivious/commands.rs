@@ -111,17 +111,41 @@ fn it_takes_memory_when_first_used_and_a_flush_frees_it() {
 }
 
 #[test]
-fn a_range_shows_a_user_its_own_keys_however_many_others_lie_between() {
-    let mut policy = policy(Durability::None, Shape { ranges: true, ..SMALL });
-    let keys = Rule::Keys { read: true, write: false, pattern: "*7".into() };
-    let rules = vec![keys, Rule::All { allow: true }];
-    policy.users.push(User { name: "sevens".into(), rules, ..User::open_default() });
+fn ranges_and_searches_are_only_for_users_who_may_read_every_key() {
+    let mut policy = policy(Durability::None, Shape { ranges: true, words: 2, ..SMALL });
+    for (name, pattern) in [("some", "a*"), ("all", "*")] {
+        let keys = Rule::Keys { read: true, write: false, pattern: pattern.into() };
+        let rules = vec![keys, Rule::All { allow: true }];
+        policy.users.push(User { name: name.into(), rules, ..User::open_default() });
+    }
     let mut host = Host::serving(1, policy);
     let client = connect(&mut host);
-    (10..50).for_each(|key| _ = host.run(client, &format!("SET {key} v")));
-    host.run(client, "AUTH sevens any");
-    assert_eq!(host.run(client, "RANGE - + LIMIT 3"), Value::bulks(["17", "27", "37"]));
-    assert_eq!(host.refusal(client, "GET 10"), "NOPERM");
+    host.exchange(client, &pipeline("HSET a f word; FT.CREATE i SCHEMA f TEXT"));
+    for (name, refusal) in [("some", "NOPERM"), ("all", "")] {
+        host.run(client, &format!("AUTH {name} any"));
+        let lines = ["RANGE - +", "FT.SEARCH i word", "GET b", "HLEN a"];
+        assert_eq!(lines.map(|it| host.refusal(client, it)), [refusal, refusal, refusal, ""]);
+    }
+}
+
+#[test]
+fn no_request_holds_the_store_for_long() {
+    let shape = Shape { capacity: 10_100, key_len: 8, value_len: 24, ranges: false, words: 1 };
+    let (mut host, client) = serving(Durability::None, shape);
+    host.run(client, "FT.CREATE i SCHEMA f TEXT");
+    let adding = |keys: std::ops::Range<u32>| keys.map(|key| pipeline(&format!("HSET {key} f a")));
+    let transaction =
+        [pipeline("MULTI")].into_iter().chain(adding(0..5_500)).chain([pipeline("EXEC")]);
+    let replies = host.exchange(client, &Vec::from_iter(transaction.flatten()));
+    assert_refused(&replies[5_501], "takes 5461 keys");
+
+    host.peers[client].write(&Vec::from_iter(adding(0..10_000).flatten()));
+    host.round();
+    assert!((1..30).contains(&host.peers[client].replies().len()));
+    host.exchange(client, &[]);
+    assert_eq!(host.run(client, "FT.SEARCH i a LIMIT 0 0").items(), [Value::Integer(10_000)]);
+    host.run(client, "HSET more f a");
+    assert_refused(&host.run(client, "FT.SEARCH i a"), "more than 10000 entries");
 }
 
 #[test]

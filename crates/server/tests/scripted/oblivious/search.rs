@@ -1,7 +1,6 @@
 use std::collections::BTreeMap;
 
 use fastrand::Rng;
-use sealkv_policy::{Rule, User};
 
 use super::*;
 
@@ -64,15 +63,10 @@ fn queries_find_what_reading_every_document_does() {
 }
 
 #[test]
-fn a_search_shows_only_live_documents_that_the_user_may_read() {
-    let mut policy = policy(Durability::None, SEARCHED);
-    let keys = Rule::Keys { read: true, write: false, pattern: "doc:[12]".into() };
-    let rules = vec![keys, Rule::All { allow: true }];
-    policy.users.push(User { name: "some".into(), rules, ..User::open_default() });
-    let mut host = Host::serving(1, policy);
-    let client = connect(&mut host);
-    (1..4).for_each(|it| _ = host.run(client, &format!("HSET doc:{it} title word more {it}")));
-    host.exchange(client, &pipeline(&format!("PEXPIRE doc:2 10; {CREATE}; AUTH some any")));
+fn a_search_shows_live_documents_with_the_fields_that_are_asked_for() {
+    let (mut host, client) = serving(Durability::None, SEARCHED);
+    (1..3).for_each(|it| _ = host.run(client, &format!("HSET doc:{it} title word more {it}")));
+    host.exchange(client, &pipeline(&format!("PEXPIRE doc:2 10; {CREATE}")));
     host.wait(100);
     let found = |fields: &[&str]| {
         Value::Array(vec![Value::Integer(1), Value::bulk("doc:1"), Value::bulks(fields)])

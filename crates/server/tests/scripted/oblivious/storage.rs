@@ -1,6 +1,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use sealkv_boundary::exchange::Notice;
+use sealkv_policy::message::ToKeeper;
 
 use super::*;
 use crate::crashes::after_power_loss;
@@ -128,5 +129,38 @@ fn a_changed_cell_stops_the_store_and_no_wrong_reply_is_given() {
         let mut next = host.start_again(host.files(), policy(Durability::Durable, shape));
         let client = connect(&mut next);
         assert_eq!(Some(next.run(client, "INCR count").integer()), count);
+    }
+}
+
+/// The journal still has the records of every earlier shape, since no checkpoint is made.
+#[test]
+fn whatever_shapes_a_running_store_has_taken_it_starts_under_its_last() {
+    for seed in 0..6 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let ((mut host, mut client), mut shape, mut count) =
+            (serving(Durability::Durable, SMALL), SMALL, 0);
+        for _ in 0..12 {
+            if let Some(emptying) = ["DEL count", "FLUSHDB"].get(random.usize(..3)) {
+                (count, _) = (0, host.run(client, emptying));
+            }
+            let [capacity, key_len, value_len] = [(); 3].map(|()| random.u32(1..4) * 8);
+            let new = Shape {
+                capacity,
+                key_len,
+                value_len,
+                ranges: random.bool(),
+                words: random.u32(..3),
+            };
+            shape = if count == 0 { new } else { new.with_room_for(&shape) };
+            let answer = host.change_policy(policy(Durability::Durable, shape));
+            assert!(!matches!(answer, ToKeeper::Refused { .. }), "seed {seed}: {answer:?}");
+            for _ in 0..2 {
+                count += 1;
+                assert_eq!(host.run(client, "INCR count"), Value::Integer(count), "seed {seed}");
+                host = host.start_again(host.files(), policy(Durability::Durable, shape));
+                assert_eq!(host.notices, [Notice::Serving], "seed {seed}");
+                client = connect(&mut host);
+            }
+        }
     }
 }

@@ -1,6 +1,6 @@
 //! All that the host sees of a request: memory, the journal, and what is sent.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex};
 
 use sealkv_boundary::testing::{Access, Span};
@@ -36,8 +36,8 @@ impl Watcher {
         Self { host, client, accesses, written: BTreeSet::new() }
     }
 
-    /// Also returns where the first of its longest writes went. In a tree, that is a leaf.
-    fn watch(&mut self, script: &str) -> (Outline, Option<Span>) {
+    /// Also returns where the first write of each length went. In a tree, that is a leaf.
+    fn watch(&mut self, script: &str) -> (Outline, BTreeMap<usize, Span>) {
         let journal = |host: &Host| host.keeper.record.get().head.map_or(0, |it| it.end.sequence);
         let before = journal(&self.host);
         self.host.sent.clear();
@@ -57,7 +57,7 @@ impl Watcher {
             sent: sent.map(|(_, len)| *len).collect(),
         };
         self.written.extend(writes);
-        (outline, spans(Access::Write).min_by_key(|span| usize::MAX - span.len))
+        (outline, spans(Access::Write).rev().map(|span| (span.len, span)).collect())
     }
 }
 
@@ -66,7 +66,7 @@ fn judge(policy: Policy) -> Vec<(bool, bool)> {
     let (mut watcher, mut random) = (Watcher::new(policy), fastrand::Rng::with_seed(2));
     (0..KEYS)
         .for_each(|key| _ = watcher.watch(&format!("SET key{key} {}", "v".repeat(1 + key % 256))));
-    let usual = watcher.watch("GET key0").0;
+    let usual = watcher.watch("SET key0 v").0;
     let mut key = || format!("key{}", random.usize(..KEYS));
     let kinds: [&mut dyn FnMut(usize) -> String; 6] = [
         &mut |_| "GET key255".into(),
@@ -82,8 +82,13 @@ fn judge(policy: Policy) -> Vec<(bool, bool)> {
     let judge_kind = |line: &mut dyn FnMut(usize) -> String| {
         let (outlines, leaves): (Vec<_>, Vec<_>) =
             (0..REQUESTS).map(|it| watcher.watch(&line(it))).unzip();
-        let leaves = leaves.into_iter().collect::<Option<Vec<_>>>();
-        (outlines.iter().all(|it| *it == usual), leaves.is_some_and(|it| is_uniform(&it)))
+        let of_tree =
+            |len| leaves.iter().map(|it| it.get(len).copied()).collect::<Option<Vec<_>>>();
+        let mut trees = usual.writes.iter().collect::<BTreeSet<_>>().into_iter().map(of_tree);
+        (
+            outlines.iter().all(|it| *it == usual),
+            trees.all(|it| it.is_some_and(|it| is_uniform(&it))),
+        )
     };
     kinds.into_iter().map(judge_kind).collect()
 }
@@ -116,13 +121,13 @@ fn a_hot_key_random_keys_misses_and_writes_look_alike_and_in_a_hash_database_the
 #[test]
 fn requests_of_one_form_look_alike_under_every_durability_and_every_shape() {
     let shapes = [(false, 0), (true, 0), (false, 2), (true, 2)];
-    for ((_, durability), (ranges, words)) in Durability::NAMED.into_iter().zip(shapes) {
+    let cases = Durability::NAMED.map(|(_, durability)| shapes.map(|shape| (durability, shape)));
+    for &(durability, (ranges, words)) in cases.as_flattened() {
         let shape = Shape { capacity: 4_000, key_len: 200, ranges, words, ..Shape::DEFAULT };
         let mut watcher = Watcher::new(policy(durability, shape));
         // In `everysec` the journal's end would be known only later.
         let end = if durability == Durability::EverySecond { "; WAITAOF 1 0 0" } else { "" };
-        // The first of these gives an ordinary database something to be looked up in.
-        watcher.watch(&format!("SELECT 0; MSET a 1 b 2; SELECT 1; SET a 1; HSET h f one,two{end}"));
+        watcher.watch(&format!("SET a 1; HSET h f one,two{end}"));
         let (long, many) = ("x".repeat(256), "a ".repeat(99));
         let forms = [
             ["GET a", "DEL b", "HSET b f three", "HSET b f 1,2,3", &format!("SET c {long}")],
@@ -134,8 +139,6 @@ fn requests_of_one_form_look_alike_under_every_durability_and_every_shape() {
                 "MULTI; GET z; GET z; EXEC",
                 "MULTI; DEL h; DEL e; EXEC",
             ],
-            ["GET a", "GET b", "SET z 1", "DEL z", "GET c"]
-                .map(|it| &*format!("SELECT 0; SELECT 1; {it}").leak()),
         ];
         let large = [format!("MGET {many}a"), format!("MGET {}c", many.replace('a', "c"))];
         for scripts in
@@ -166,4 +169,36 @@ fn ranges_and_searches_show_only_their_padded_sizes() {
     let outlines = sizes.map(|lines| lines.map(|line| watcher.watch(line).0));
     assert!(outlines.iter().all(|[a, b, c]| a == b && a == c), "{outlines:?}");
     assert!(outlines[0][0] != outlines[1][0] && outlines[2][0] != outlines[3][0]);
+}
+
+/// A batch of requests is looked up ahead, before a `SELECT` among them has run.
+#[test]
+fn a_key_is_not_looked_for_in_the_database_that_was_selected_before() {
+    let mut watcher = Watcher::new(policy(Durability::None, SMALL));
+    let pairs = String::from_iter((0..20_000).map(|key| format!(" {key} v")));
+    watcher.watch(&format!("SELECT 0; MSET{pairs}"));
+    let reads = String::from_iter((0..9).map(|key| format!("; GET {key}")));
+    let plain = watcher.watch(&format!("PING{reads}")).0;
+    assert!(plain.unpaired > 0);
+    // This small a database lies wholly in the enclave, so no read at all is its own.
+    let reads = reads.replace("GET ", "GET 1");
+    for script in
+        [format!("SELECT 1{reads}"), "MULTI; SELECT 1".into(), format!("PING{reads}; EXEC")]
+    {
+        assert_eq!(watcher.watch(&script).0.unpaired, 0, "{script}");
+        if script.starts_with("SELECT") {
+            watcher.watch("SELECT 0");
+        }
+    }
+}
+
+#[test]
+fn nor_is_it_before_a_reset() {
+    let mut policy = policy(Durability::None, SMALL);
+    policy.indexes.swap(0, 1);
+    let mut watcher = Watcher::new(policy);
+    let pairs = String::from_iter((0..20_000).map(|key| format!(" {key} v")));
+    watcher.watch(&format!("MSET{pairs}"));
+    assert!(watcher.watch("PING; GET 1; GET 2").0.unpaired > 0);
+    assert_eq!(watcher.watch("RESET; GET 3; GET 4").0.unpaired, 0);
 }
