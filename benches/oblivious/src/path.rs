@@ -2,7 +2,7 @@
 //! free of secret branches. An access rewrites one path. It works out where each block of that path
 //! and of the stash goes, and a sorting network then takes them there.
 
-use sealkv_oram::secret::{Choice, WORD, any, equal, less, set_word, word};
+use sealkv_oram::secret::{Choice, Lane, WORD, any, equal, less, set_word, word};
 use sealkv_oram::tree::{Buckets, Label};
 use sealkv_oram::{Error, Fault, Supply};
 
@@ -21,9 +21,12 @@ pub struct Path {
 
 impl Path {
     pub fn new(supply: &mut Supply, count: usize, len: usize) -> Result<Self, Error> {
-        let (leaves, slot_len) = (count.div_ceil(2).next_power_of_two(), WORD + len);
+        let (leaves, slot_len) = (
+            count.div_ceil(2).next_power_of_two(),
+            (WORD + len).next_multiple_of(size_of::<Lane>()),
+        );
         let slots = SLOTS * (leaves.ilog2() as usize + 1) + STASH_LEN;
-        let buckets = Buckets::new(supply, leaves, SLOTS * slot_len)?;
+        let buckets = Buckets::new(supply, leaves, SLOTS * slot_len / size_of::<Lane>())?;
         Ok(Self { buckets, slot_len, pool: vec![0; slots * slot_len], places: vec![0; slots] })
     }
 
@@ -37,8 +40,9 @@ impl Path {
         let bucket_len = SLOTS * self.slot_len;
         self.buckets.prefetch(leaf);
         self.buckets.load(leaf)?;
-        let copies = self.pool.chunks_exact_mut(bucket_len);
-        self.buckets.path().zip(copies).for_each(|(bucket, copy)| copy.copy_from_slice(bucket));
+        self.buckets.walk(|level, bucket| {
+            self.pool[level * bucket_len..][..bucket_len].copy_from_slice(bucket.as_flattened())
+        });
 
         let labels = self.pool.chunks_exact(self.slot_len).map(|slot| Label(word(slot, 0)));
         let mut is_new = !labels.fold(Choice::NO, |is_found, label| is_found | label.names(id));
@@ -46,7 +50,7 @@ impl Path {
             let label = word(slot, 0);
             let here = Label(label).names(id) | (is_new & !any(label));
             set_word(slot, 0, here.select(Label::new(id, new_leaf).0, label));
-            here.swap(&mut slot[WORD..], block);
+            here.swap(&mut slot[WORD..][..block.len()], block);
             is_new = is_new & !here;
         }
         if is_new.reveal() {
@@ -55,9 +59,12 @@ impl Path {
 
         self.place(leaf);
         self.sort();
-        let copies = self.pool.chunks_exact(bucket_len);
-        self.buckets.path().zip(copies).for_each(|(bucket, copy)| bucket.copy_from_slice(copy));
-        self.buckets.store(leaf)
+        self.buckets.walk(|level, bucket| {
+            bucket
+                .as_flattened_mut()
+                .copy_from_slice(&self.pool[level * bucket_len..][..bucket_len])
+        });
+        self.buckets.store()
     }
 
     /// Each block goes as deep as there is room, and then the empty slots fill what is left.

@@ -4,8 +4,9 @@ use crate::secret::{WORD, any, equal, join, reveal, split, word};
 use crate::tree::{Circuit, Label};
 use crate::{Error, Fault, Random, Supply};
 
-/// The leaves in one block of a position map. Each is stored plus one, so zero means none yet.
-const POSITIONS: u64 = 32;
+/// The leaves in one block of a position map, which with its label is a lane. Each is stored plus
+/// one, so zero means none yet.
+const POSITIONS: u64 = 30;
 const POSITIONS_LEN: usize = POSITIONS as usize * WORD / 2;
 
 /// Blocks of one size, which start as zeros. An index must be in range.

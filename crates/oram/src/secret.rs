@@ -9,8 +9,8 @@ use cmov::Cmov;
 
 /// The bytes of a number.
 pub const WORD: usize = 8;
-/// What one vector instruction moves.
-const LANE: usize = 4 * WORD;
+/// What a few vector instructions move. The compiler makes worse code of a loop over less.
+pub type Lane = [u8; 16 * WORD];
 
 /// A secret truth value: all ones or all zeros. It comes from inline assembly, so the compiler
 /// cannot tell that, and has no two cases to branch between.
@@ -53,22 +53,36 @@ impl Choice {
         count.wrapping_add(self.0)
     }
 
-    /// Copies `from` to `to` if it is true.
+    /// Copies `from` to `to`, which is as long, if it is true.
     #[inline(always)]
     pub fn copy(self, to: &mut [u8], from: &[u8]) {
         let ((to, to_rest), (from, from_rest)) = (to.as_chunks_mut(), from.as_chunks());
-        to.iter_mut().zip(from).for_each(|(to, from)| self.copy_whole::<LANE>(to, from));
-        let rest = to_rest.as_chunks_mut().0.iter_mut().zip(from_rest.as_chunks().0);
-        rest.for_each(|(to, from)| self.copy_whole::<WORD>(to, from));
+        self.copy_pieces::<{ size_of::<Lane>() }>(to, from);
+        self.copy_pieces::<WORD>(to_rest.as_chunks_mut().0, from_rest.as_chunks().0);
     }
 
-    /// Exchanges `a` and `b` if it is true.
+    /// Exchanges `a` and `b`, which is as long, if it is true.
     #[inline(always)]
     pub fn swap(self, a: &mut [u8], b: &mut [u8]) {
         let ((a, a_rest), (b, b_rest)) = (a.as_chunks_mut(), b.as_chunks_mut());
-        a.iter_mut().zip(b).for_each(|(a, b)| self.swap_whole::<LANE>(a, b));
-        let rest = a_rest.as_chunks_mut().0.iter_mut().zip(b_rest.as_chunks_mut().0);
-        rest.for_each(|(a, b)| self.swap_whole::<WORD>(a, b));
+        self.swap_pieces::<{ size_of::<Lane>() }>(a, b);
+        self.swap_pieces::<WORD>(a_rest.as_chunks_mut().0, b_rest.as_chunks_mut().0);
+    }
+
+    /// As [`Self::copy`]. The compiler may leave a zip out of line, which costs several fences.
+    #[inline(always)]
+    pub fn copy_pieces<const LEN: usize>(self, to: &mut [[u8; LEN]], from: &[[u8; LEN]]) {
+        for at in 0..to.len().min(from.len()) {
+            to[at] = self.select_piece(from[at], to[at]);
+        }
+    }
+
+    /// As [`Self::swap`].
+    #[inline(always)]
+    pub fn swap_pieces<const LEN: usize>(self, a: &mut [[u8; LEN]], b: &mut [[u8; LEN]]) {
+        for at in 0..a.len().min(b.len()) {
+            (a[at], b[at]) = (self.select_piece(b[at], a[at]), self.select_piece(a[at], b[at]));
+        }
     }
 
     /// Fills `bytes` with zeros if it is true.
@@ -90,16 +104,13 @@ impl Choice {
     }
 
     #[inline(always)]
-    fn copy_whole<const LEN: usize>(self, to: &mut [u8; LEN], from: &[u8; LEN]) {
-        let (old, from) = (*to, *from);
-        *to = std::array::from_fn(|at| old[at] ^ (self.0 as u8 & (old[at] ^ from[at])));
-    }
-
-    #[inline(always)]
-    fn swap_whole<const LEN: usize>(self, a: &mut [u8; LEN], b: &mut [u8; LEN]) {
-        let (old_a, old_b) = (*a, *b);
-        self.copy_whole(a, &old_b);
-        self.copy_whole(b, &old_a);
+    fn select_piece<const LEN: usize>(self, yes: [u8; LEN], mut no: [u8; LEN]) -> [u8; LEN] {
+        for at in 0..LEN / WORD {
+            let [a, b] = [yes.as_chunks().0[at], no.as_chunks().0[at]];
+            no.as_chunks_mut().0[at] =
+                self.select(u64::from_ne_bytes(a), u64::from_ne_bytes(b)).to_ne_bytes();
+        }
+        no
     }
 }
 

@@ -38,7 +38,7 @@ pub struct Tuning {
 
 impl Default for Tuning {
     fn default() -> Self {
-        Self { scanned_bytes: 64 << 10, top_bytes: 512 << 10, stash_len: 48 }
+        Self { scanned_bytes: 64 << 10, top_bytes: 1 << 20, stash_len: 48 }
     }
 }
 

@@ -58,7 +58,7 @@ impl Plan {
                 requests: pick(rng, [100, 100, 10_000_000]),
             },
             has_large_values: rng.u8(..3) == 0,
-            oblivious: pick(rng, [(4, 0), (4, 2), (2_000, 0)]),
+            oblivious: pick(rng, [(4, 0), (4, 3), (2_000, 0)]),
             keeper_millis: pick(rng, [0, 3, 30]),
             disk_millis: pick(rng, [0, 5, 40]),
             gap_millis: pick(rng, [300, 800, 2_000]),

@@ -8,10 +8,11 @@ use crate::array::Array;
 use crate::secret::{Choice, WORD, any, equal, less, split, word};
 use crate::{Error, Fault, Supply};
 
-const SLOTS: usize = 16;
+/// With its label, a bucket is two lanes.
+const SLOTS: usize = 15;
 /// The slots that a bucket of a full table uses on average. With two choices, the share of buckets
-/// that are fuller falls doubly exponentially, and a test finds none above 14.
-const LOAD: usize = 10;
+/// that are fuller falls doubly exponentially, and a test finds none above 13.
+const LOAD: usize = 9;
 const SLOT_LEN: usize = 2 * WORD;
 
 pub(crate) struct Hashed {

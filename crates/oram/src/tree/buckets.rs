@@ -1,11 +1,11 @@
 //! A binary tree of buckets, read and written a path at a time. All that it is told is public.
 //!
-//! A bucket's *cell* holds the versions of its two children, then the bucket, then room for a tag.
+//! A bucket's *cell* holds the bucket, then the versions of its two children, then room for a tag.
 //! The upper cells stay in the enclave and the rest are sealed, so each vouches for those below it.
 
 use sealkv_secure_cache::Cells;
 
-use crate::secret::{WORD, conceal, reveal, set_word, word};
+use crate::secret::{Lane, WORD, conceal, reveal, set_word, word};
 use crate::{Error, Fault, Supply};
 
 const VERSIONS_LEN: usize = 2 * WORD;
@@ -19,22 +19,26 @@ pub struct Buckets {
     top_levels: usize,
     top: Box<[u8]>,
     sealed: Cells,
-    path: Box<[u8]>,
+    /// The leaf of the open path, and those of its cells that are not in the top.
+    leaf: u64,
+    opened: Box<[u8]>,
 }
 
 impl Buckets {
-    /// A tree with a power of two of `leaves`, whose buckets are `len` zeros.
-    pub fn new(supply: &mut Supply, leaves: usize, len: usize) -> Result<Self, Error> {
-        let (levels, cell_len) = (leaves.ilog2() as usize + 1, VERSIONS_LEN + len + Cells::TAG_LEN);
-        let fitting = (supply.tuning.top_bytes / cell_len + 1).ilog2() as usize;
-        let top_levels = fitting.clamp(1, levels);
+    /// A tree with a power of two of `leaves`, whose buckets are `lanes` of zeros.
+    pub fn new(supply: &mut Supply, leaves: usize, lanes: usize) -> Result<Self, Error> {
+        let cell_len = lanes * size_of::<Lane>() + VERSIONS_LEN + Cells::TAG_LEN;
+        let (levels, fitting) =
+            (leaves.ilog2() + 1, (supply.tuning.top_bytes / cell_len + 1).ilog2());
+        let top_levels = fitting.clamp(1, levels) as usize;
         Ok(Self {
             leaves: leaves as u64,
             cell_len,
             top_levels,
             top: supply.zeros(((1 << top_levels) - 1) * cell_len)?,
             sealed: supply.cells(2 * leaves - (1 << top_levels), cell_len)?,
-            path: supply.zeros(levels * cell_len)?,
+            leaf: 0,
+            opened: supply.zeros((levels as usize - top_levels) * cell_len)?,
         })
     }
 
@@ -44,51 +48,68 @@ impl Buckets {
         self.leaves
     }
 
-    /// The buckets of the open path, from the root down.
+    /// Lets `visit` have each bucket of the open path, with its level. The root's is zero.
     #[inline(always)]
-    pub fn path(&mut self) -> impl Iterator<Item = &mut [u8]> {
-        let bucket = VERSIONS_LEN..self.cell_len - Cells::TAG_LEN;
-        self.path.chunks_exact_mut(self.cell_len).map(move |cell| &mut cell[bucket.clone()])
+    pub fn walk(&mut self, mut visit: impl FnMut(usize, &mut [Lane])) {
+        let (len, leaf, top_levels) = (self.cell_len, self.leaf, self.top_levels);
+        let (top, opened) = (&mut *self.top, &mut *self.opened);
+        for level in 0..self.leaves.ilog2() as usize + 1 {
+            let cell = match level.checked_sub(top_levels) {
+                None => &mut top[(place(leaf, level) - 1) * len..],
+                Some(below) => &mut opened[below * len..],
+            };
+            visit(level, cell[..len - VERSIONS_LEN - Cells::TAG_LEN].as_chunks_mut().0);
+        }
     }
 
     /// Starts fetching the path to `leaf` into the CPU's cache.
     pub fn prefetch(&self, leaf: u64) {
-        for level in self.top_levels..=self.leaves.ilog2() as usize {
+        for level in self.top_levels..self.leaves.ilog2() as usize + 1 {
             self.sealed.prefetch(place(leaf, level) - (1 << self.top_levels));
         }
     }
 
     /// Opens the path to `leaf`.
     pub fn load(&mut self, leaf: u64) -> Result<(), Fault> {
-        let (len, top_levels, mut version) = (self.cell_len, self.top_levels, UNWRITTEN);
-        for (level, cell) in self.path.chunks_exact_mut(len).enumerate() {
-            if level < top_levels {
-                cell.copy_from_slice(&self.top[(place(leaf, level) - 1) * len..][..len]);
-            } else if version == UNWRITTEN {
+        self.leaf = leaf;
+        let (top_levels, len) = (self.top_levels, self.cell_len);
+        // The host can count the seals.
+        let mut version = reveal(word(versions(self.last_of_top()), side(leaf, top_levels - 1)));
+        for (below, cell) in self.opened.chunks_exact_mut(len).enumerate() {
+            let level = top_levels + below;
+            if version == UNWRITTEN {
                 cell.fill(0);
             } else {
                 self.sealed.read(place(leaf, level) - (1 << top_levels), version, cell)?;
                 conceal(cell);
             }
-            // The host can count the seals.
-            version = reveal(word(cell, side(leaf, level)));
+            version = reveal(word(versions(cell), side(leaf, level)));
         }
         Ok(())
     }
 
-    /// Writes the open path, which leads to `leaf`, back.
-    pub fn store(&mut self, leaf: u64) -> Result<(), Fault> {
-        let (len, top_levels, mut version) = (self.cell_len, self.top_levels, UNWRITTEN);
-        for (level, cell) in self.path.chunks_exact_mut(len).enumerate().rev() {
-            set_word(cell, side(leaf, level), version);
-            if level < top_levels {
-                self.top[(place(leaf, level) - 1) * len..][..len].copy_from_slice(cell);
-            } else {
-                version = self.sealed.write(place(leaf, level) - (1 << top_levels), cell)?;
-            }
+    /// Writes the open path back.
+    pub fn store(&mut self) -> Result<(), Fault> {
+        let (leaf, top_levels, mut version) = (self.leaf, self.top_levels, UNWRITTEN);
+        for (below, cell) in self.opened.chunks_exact_mut(self.cell_len).enumerate().rev() {
+            let level = top_levels + below;
+            set_word(versions(cell), side(leaf, level), version);
+            version = self.sealed.write(place(leaf, level) - (1 << top_levels), cell)?;
         }
+        set_word(versions(self.last_of_top()), side(leaf, top_levels - 1), version);
         Ok(())
     }
+
+    fn last_of_top(&mut self) -> &mut [u8] {
+        let start = (place(self.leaf, self.top_levels - 1) - 1) * self.cell_len;
+        &mut self.top[start..][..self.cell_len]
+    }
+}
+
+#[inline(always)]
+fn versions(cell: &mut [u8]) -> &mut [u8] {
+    let start = cell.len() - VERSIONS_LEN - Cells::TAG_LEN;
+    &mut cell[start..]
 }
 
 /// The number of the path's cell on `level`. The root's is one.

@@ -1,21 +1,21 @@
 //! Circuit ORAM (Wang, Chan and Shi, CCS 2015), without its position map.
 //!
 //! Each block has a secret random leaf, and lies on the path to it or in the stash. Taking a block
-//! reads that path. It is put back in the stash with a new leaf, and two evictions follow, on paths
-//! in a fixed order. An eviction carries one block at a time down its path.
+//! reads that path, and it is put back in the stash with a new leaf. An eviction carries one block at
+//! a time down a path. There are two for each access, as in the paper. But here the first is on the
+//! path that was read, which saves a third of the sealing. The second takes paths in a fixed order.
 //!
-//! A *slot* is a [`Label`] and a block.
+//! A *slot* is a [`Label`] and a block, in whole lanes.
 
 mod buckets;
 
 pub use buckets::Buckets;
 
-use crate::secret::{Choice, WORD, any, equal, join, less, split, word};
+use crate::secret::{Choice, Lane, WORD, any, equal, join, less, set_word, split, word};
 use crate::{Error, Fault, Supply};
 
 /// The slots of a bucket.
 const SLOTS: usize = 3;
-const EVICTIONS: usize = 2;
 /// The stash, and the levels of a tree with as many leaves as a label can name.
 const MOST_LEVELS: usize = 34;
 /// No level, or no slot.
@@ -59,7 +59,8 @@ pub struct Circuit {
 /// What an eviction knows of one level.
 #[derive(Clone, Copy)]
 struct Survey {
-    /// The slot whose block can go deepest.
+    /// How deep one of its blocks can go, and that block's slot.
+    reach: u64,
     deepest: u64,
     empty: u64,
     /// The level above whose block can go deepest, if that can come this far.
@@ -69,9 +70,10 @@ struct Survey {
 impl Circuit {
     /// An empty tree for `count` blocks of `len` bytes. They fill a third of it at most.
     pub fn new(supply: &mut Supply, count: usize, len: usize) -> Result<Self, Error> {
-        let slot_len = WORD + len;
+        let slot_len = (WORD + len).next_multiple_of(size_of::<Lane>());
+        let leaves = count.div_ceil(2).next_power_of_two();
         Ok(Self {
-            buckets: Buckets::new(supply, count.div_ceil(2).next_power_of_two(), SLOTS * slot_len)?,
+            buckets: Buckets::new(supply, leaves, SLOTS * slot_len / size_of::<Lane>())?,
             stash: supply.zeros(supply.tuning.stash_len * slot_len)?,
             hand: supply.zeros(slot_len)?,
             evictions: 0,
@@ -87,47 +89,37 @@ impl Circuit {
     /// Takes block `id` out of the stash or the path to `leaf`, which is public. A block that was
     /// never put is zeros.
     pub fn take(&mut self, id: u64, leaf: u64, block: &mut [u8]) -> Result<(), Fault> {
-        block.fill(0);
-        let mut take_from = |slots: &mut [u8]| {
-            for slot in slots.chunks_exact_mut(WORD + block.len()) {
-                let is_wanted = Label(word(slot, 0)).names(id);
-                is_wanted.set_word(slot, 0, 0);
-                is_wanted.copy(block, &slot[WORD..]);
-            }
-        };
         self.buckets.prefetch(leaf);
-        take_from(&mut self.stash);
+        self.hand.fill(0);
+        let hand = self.hand.as_chunks_mut().0;
+        take_from(self.stash.as_chunks_mut().0, id, hand);
         self.buckets.load(leaf)?;
         self.buckets.prefetch(self.evictions);
-        self.buckets.path().for_each(take_from);
-        self.buckets.store(leaf)
+        self.buckets.walk(|_, slots| take_from(slots, id, hand));
+        block.copy_from_slice(&self.hand[WORD..][..block.len()]);
+        self.evict(leaf);
+        self.buckets.store()
     }
 
     /// Puts back a block that was taken.
     pub fn put(&mut self, label: Label, block: &[u8]) -> Result<(), Fault> {
-        let mut is_placed = Choice::NO;
-        for slot in self.stash.chunks_exact_mut(WORD + block.len()) {
-            let here = !(is_placed | any(word(slot, 0)));
-            here.set_word(slot, 0, label.0);
-            here.copy(&mut slot[WORD..], block);
-            is_placed = is_placed | here;
-        }
+        set_word(&mut self.hand, 0, label.0);
+        self.hand[WORD..][..block.len()].copy_from_slice(block);
+        let (hand, mut is_placed) = (self.hand.as_chunks().0, Choice::NO);
+        for_each_slot(self.stash.as_chunks_mut().0, hand.len(), |_, label, slot| {
+            (!is_placed & !any(label.0)).copy_pieces(slot, hand);
+            is_placed = is_placed | !any(label.0);
+        });
         // The store stops, which the host sees anyway.
         if !is_placed.reveal() {
             return Err(Fault::Overflow);
         }
-        for left in (0..EVICTIONS).rev() {
-            // Paths part at their low bits, so counting spreads them as evenly as can be.
-            let leaf = self.evictions & (self.leaves() - 1);
-            self.evictions += 1;
-            self.buckets.load(leaf)?;
-            if left > 0 {
-                self.buckets.prefetch(self.evictions);
-            }
-            self.evict(leaf);
-            self.buckets.store(leaf)?;
-        }
-        Ok(())
+        // Paths part at their low bits, so counting spreads them as evenly as can be.
+        let leaf = self.evictions & (self.leaves() - 1);
+        self.evictions += 1;
+        self.buckets.load(leaf)?;
+        self.evict(leaf);
+        self.buckets.store()
     }
 
     /// How many blocks are in the stash.
@@ -137,29 +129,27 @@ impl Circuit {
 
     /// Level 0 is the stash, and the root is level 1.
     fn evict(&mut self, leaf: u64) {
-        let (leaves, hand) = (self.leaves(), &mut self.hand[..]);
-        let mut surveys = [Survey { deepest: NONE, empty: NONE, source: NONE }; MOST_LEVELS];
+        set_word(&mut self.hand, 0, 0);
+        let (leaves, stash, hand) =
+            (self.leaves(), self.stash.as_chunks_mut().0, self.hand.as_chunks_mut().0);
+        let mut labels = [[0; SLOTS]; MOST_LEVELS];
+        self.buckets.walk(|level, slots| {
+            labels[level] = std::array::from_fn(|slot| word(&slots[slot * hand.len()], 0));
+        });
+        let mut surveys = [Survey::BLANK; MOST_LEVELS];
         let surveys = &mut surveys[..leaves.ilog2() as usize + 2];
+        surveys[0] = Survey::of_stash(stash, hand.len(), leaf, leaves);
+        for (survey, labels) in surveys[1..].iter_mut().zip(&labels) {
+            (0..SLOTS).for_each(|slot| survey.add(slot as u64, Label(labels[slot]), leaf, leaves));
+        }
 
         // Downwards: which block could be brought to each level.
         let (mut goal, mut source) = (0, NONE);
-        let mut survey_level = |level: u64, slots: &[u8], survey: &mut Survey| {
+        for (level, survey) in surveys.iter_mut().enumerate() {
             survey.source = less(goal, (1 << level) - 1).select(NONE, source);
-            let mut best = 0;
-            for (number, slot) in (0..).zip(slots.chunks_exact(hand.len())) {
-                let label = Label(word(slot, 0));
-                let reach = label.reach(leaf, leaves);
-                let is_deeper = less(best, reach);
-                best = is_deeper.select(reach, best);
-                survey.deepest = is_deeper.select(number, survey.deepest);
-                survey.empty = any(label.0).select(survey.empty, number);
-            }
-            let is_deeper = less(goal, best);
-            (goal, source) = (is_deeper.select(best, goal), is_deeper.select(level, source));
-        };
-        survey_level(0, &self.stash, &mut surveys[0]);
-        for ((level, slots), survey) in (1..).zip(self.buckets.path()).zip(&mut surveys[1..]) {
-            survey_level(level, slots, survey);
+            let is_deeper = less(goal, survey.reach);
+            (goal, source) =
+                (is_deeper.select(survey.reach, goal), is_deeper.select(level as u64, source));
         }
 
         // Upwards: the slot of each level that trades places with the hand.
@@ -173,12 +163,55 @@ impl Circuit {
         }
 
         // Downwards again, with the blocks. The hand begins and ends empty.
-        let mut trade = |slots: &mut [u8], traded: u64| {
-            for (number, slot) in (0..).zip(slots.chunks_exact_mut(hand.len())) {
-                equal(number, traded).swap(slot, hand);
-            }
-        };
-        trade(&mut self.stash, traded[0]);
-        self.buckets.path().zip(&traded[1..]).for_each(|(slots, &traded)| trade(slots, traded));
+        trade(stash, traded[0], hand);
+        self.buckets.walk(|level, slots| trade(slots, traded[level + 1], hand));
+    }
+}
+
+impl Survey {
+    const BLANK: Self = Self { reach: 0, deepest: NONE, empty: NONE, source: NONE };
+
+    /// Out of line, so that its loop has the registers to itself, and needs no fence.
+    #[inline(never)]
+    fn of_stash(slots: &mut [Lane], len: usize, leaf: u64, leaves: u64) -> Self {
+        let mut survey = Self::BLANK;
+        for_each_slot(slots, len, |number, label, _| survey.add(number, label, leaf, leaves));
+        survey
+    }
+
+    #[inline(always)]
+    fn add(&mut self, slot: u64, label: Label, leaf: u64, leaves: u64) {
+        let reach = label.reach(leaf, leaves);
+        let is_deeper = less(self.reach, reach);
+        self.reach = is_deeper.select(reach, self.reach);
+        self.deepest = is_deeper.select(slot, self.deepest);
+        self.empty = any(label.0).select(self.empty, slot);
+    }
+}
+
+/// Trades block `id`, if it is there, for the empty hand.
+#[inline(never)]
+fn take_from(slots: &mut [Lane], id: u64, hand: &mut [Lane]) {
+    for_each_slot(slots, hand.len(), |_, label, slot| label.names(id).swap_pieces(slot, hand));
+}
+
+#[inline(never)]
+fn trade(slots: &mut [Lane], traded: u64, hand: &mut [Lane]) {
+    for_each_slot(slots, hand.len(), |number, _, slot| {
+        equal(number, traded).swap_pieces(slot, hand)
+    });
+}
+
+/// Gives `visit` the number, the label and the `len` lanes of each. It divides nothing, as chunks do.
+#[inline(always)]
+fn for_each_slot(
+    mut slots: &mut [Lane],
+    len: usize,
+    mut visit: impl FnMut(u64, Label, &mut [Lane]),
+) {
+    let mut number = 0;
+    while let Some((slot @ [_, ..], rest)) = slots.split_at_mut_checked(len) {
+        visit(number, Label(word(&slot[0], 0)), slot);
+        (slots, number) = (rest, number.wrapping_add(1));
     }
 }
