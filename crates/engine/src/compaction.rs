@@ -8,7 +8,7 @@ use crate::table::{Index, Storage};
 use crate::{Database, Result, TABLES};
 
 /// A pass begins when free slots have grown by one part in this many of the memory in use.
-const TOLERATED: usize = 8;
+const TOLERATED: usize = 16;
 /// Less waste is not worth one.
 const LEAST_WASTE: usize = 1 << 20;
 /// Buckets opened and records moved in one step: about a millisecond.

@@ -74,13 +74,14 @@ impl Heap {
         Class::all().zip(&self.classes).map(beyond_a_page).sum()
     }
 
-    /// Whether a record would help to empty its page by moving, and other pages have room for it.
+    /// Whether a record would help to empty its page by moving, and other pages have room for all
+    /// that this one holds.
     pub fn should_move(&self, slot: Slot) -> bool {
         let (class, (page, _)) = (slot.class(), slot.position());
         let (pages, free): (_, usize) =
             (&self.classes[class.index()], self.free_slots[page as usize].into());
         SPARSE * free >= class.slots_per_page()
-            && pages.free_slots - free >= class.slots_per_page() + self.reserved.count(class)
+            && pages.free_slots >= class.slots_per_page() + self.reserved.count(class)
             && pages.open.as_ref().is_none_or(|(open, _)| *open != page)
     }
 
