@@ -21,10 +21,8 @@ pub struct Path {
 
 impl Path {
     pub fn new(supply: &mut Supply, count: usize, len: usize) -> Result<Self, Error> {
-        let (leaves, slot_len) = (
-            count.div_ceil(2).next_power_of_two(),
-            (WORD + len).next_multiple_of(size_of::<Lane>()),
-        );
+        let (leaves, slot_len) =
+            ((count / 2).next_power_of_two(), (WORD + len).next_multiple_of(size_of::<Lane>()));
         let slots = SLOTS * (leaves.ilog2() as usize + 1) + STASH_LEN;
         let buckets = Buckets::new(supply, leaves, SLOTS * slot_len / size_of::<Lane>())?;
         Ok(Self { buckets, slot_len, pool: vec![0; slots * slot_len], places: vec![0; slots] })

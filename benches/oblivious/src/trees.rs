@@ -82,7 +82,7 @@ impl<T: Tree> Checked<T> {
     }
 
     fn leaf(&mut self) -> u64 {
-        self.random.u64(..self.blocks.len().div_ceil(2).next_power_of_two() as u64)
+        self.random.u64(..(self.blocks.len() / 2).next_power_of_two() as u64)
     }
 
     fn access(&mut self, id: usize) -> Result<()> {

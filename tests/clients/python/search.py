@@ -35,8 +35,10 @@ def check_padding(client: redis.Redis) -> None:
     """These replies are nearly all padding, and take many TLS records."""
     assert client.mget([f"missing{number}" for number in range(300)]) == [None] * 300
     with client.pipeline() as pipeline:
-        replies = pipeline.set("count", 1).incr("count").exists("count", "none").execute()
-    assert replies == [True, 2, 1]
+        pipeline.set("count", 1)
+        pipeline.incr("count")
+        pipeline.exists("count", "none")
+        assert pipeline.execute() == [True, 2, 1]
 
 
 url = os.environ["SEALKV_URL"] + "/12"
@@ -49,6 +51,6 @@ with redis.Redis.from_url(url, ssl_ca_certs="ca.crt", decode_responses=True) as 
 with redis.Redis.from_url(url, ssl_ca_certs="ca.crt", protocol=3) as third:
     check_padding(third)
     third.ft("all").create_index([TextField("body")])
-    reply = third.execute_command("FT.SEARCH", "all", "water")  # type: ignore[no-untyped-call]
+    reply = third.execute_command("FT.SEARCH", "all", "water")
     assert reply[b"total_results"] == 1
     assert reply[b"results"][0][b"extra_attributes"][b"body"] == b"with water"

@@ -68,10 +68,11 @@ struct Survey {
 }
 
 impl Circuit {
-    /// An empty tree for `count` blocks of `len` bytes. They fill a third of it at most.
+    /// An empty tree for `count` blocks of `len` bytes. They fill about a third of it at most.
     pub fn new(supply: &mut Supply, count: usize, len: usize) -> Result<Self, Error> {
         let slot_len = (WORD + len).next_multiple_of(size_of::<Lane>());
-        let leaves = count.div_ceil(2).next_power_of_two();
+        // Rounded down, since a table has one block more than its capacity, often a power of two.
+        let leaves = (count / 2).next_power_of_two();
         Ok(Self {
             buckets: Buckets::new(supply, leaves, SLOTS * slot_len / size_of::<Lane>())?,
             stash: supply.zeros(supply.tuning.stash_len * slot_len)?,
