@@ -11,6 +11,7 @@ use std::process::Command;
 use sealkv_testkit::{Client, OPEN_USER, Server, Value};
 
 const PASSWORD: &str = "correct-horse-battery-staple";
+const ALL_RULES: &str = r#""~*", "&*", "+@all""#;
 const OBLIVIOUS: &str = "databases.12 = { index = 'oblivious', capacity = 100, max_words = 4 }";
 
 /// A server whose only user is `app`, with [`PASSWORD`].
@@ -18,13 +19,22 @@ struct Store(Server);
 
 impl Store {
     fn start() -> Self {
-        Self::with_rules(r#""~*", "&*", "+@all""#)
+        Self::with_rules(ALL_RULES)
     }
 
     fn with_rules(rules: &str) -> Self {
+        Self::with(rules, "")
+    }
+
+    /// Database 12 is oblivious, with search.
+    fn with_oblivious() -> Self {
+        Self::with(ALL_RULES, OBLIVIOUS)
+    }
+
+    fn with(rules: &str, setting: &str) -> Self {
         let hash = hex::encode(sealkv_attest::sha256(PASSWORD.as_bytes()));
         let user = format!("\n[users.app]\npassword_sha256 = [\"{hash}\"]\nrules = [{rules}]\n");
-        let builder = Server::builder().workers(2).setting(OBLIVIOUS);
+        let builder = Server::builder().workers(2).setting(setting);
         Self(builder.policy(move |policy| policy.replace(OPEN_USER, &user)).start())
     }
 

@@ -60,7 +60,7 @@ fn run(source: &str, workers: &[&str]) {
     let Some(built) = env::var_os("SEALKV_TEST_CLIENTS").map(PathBuf::from) else {
         return skip("SEALKV_TEST_CLIENTS is not set; `cargo xtask test` installs the clients");
     };
-    let store = Store::start();
+    let store = Store::with_oblivious();
     let start =
         |line: &&str| Process::spawn(store.equip(python(&built).args(line.split_whitespace())));
     let _workers: Vec<_> = workers.iter().map(start).collect();

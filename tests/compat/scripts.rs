@@ -8,7 +8,8 @@ use crate::pair::{Link, Pair};
 use crate::rules::THEMES;
 use crate::words::Words;
 
-const UNCHECKED: &str = "HSCAN SSCAN ZSCAN HRANDFIELD SRANDMEMBER ZRANDMEMBER SPOP SORT SORT_RO";
+const UNCHECKED: &str =
+    "HSCAN SSCAN ZSCAN HRANDFIELD SRANDMEMBER ZRANDMEMBER SPOP SORT SORT_RO XINFO";
 
 const LIBRARY: &str = "#!lua name=lib
 redis.register_function('put', function(keys, args) return redis.call('SET', keys[1], args[1]) end)

@@ -23,6 +23,7 @@ const NAMED_TESTS: &[&str] = &[
     include_str!("sizes.rs"),
     include_str!("streams.rs"),
     include_str!("table.rs"),
+    include_str!("../../crates/server/tests/scripted/oblivious/search.rs"),
 ];
 
 /// The flags that sealkv reports. Redis's others are about replicas, monitors and loading, except
@@ -40,7 +41,7 @@ const FLAGS: [&str; 9] = [
 ];
 
 /// Commands that Redis does not have.
-const OWN: &[&str] = &["range"];
+const OWN: &[&str] = &["range", "ft.create", "ft.dropindex", "ft.info", "ft._list", "ft.search"];
 
 fn rules() -> impl Iterator<Item = Rule> {
     THEMES.iter().flat_map(|theme| theme.rules).chain(COMMON).copied()

@@ -3,6 +3,8 @@
 //! A page serves one size of record. When the sizes in use change, the survivors of the old sizes
 //! would keep their pages for ever. So a pass over the hash tables moves them together.
 
+use crate::extents;
+use crate::payload::{Head, Layout, OWNER};
 use crate::shard::Shard;
 use crate::table::{Index, Storage};
 use crate::{Database, Result, TABLES};
@@ -13,6 +15,8 @@ const TOLERATED: usize = 16;
 const LEAST_WASTE: usize = 1 << 20;
 /// Buckets opened and records moved in one step: about a millisecond.
 const STEP: usize = 1024;
+/// What moving an extent of a long string counts for.
+const EXTENT_WORK: usize = 16;
 
 #[derive(Default)]
 pub(crate) struct Compaction {
@@ -35,7 +39,21 @@ impl Shard {
         let mut work = 0;
         while work < STEP && db < TABLES {
             let moved = match &mut self.tables[db].index {
-                Index::Hash(index) => index.compact(cache, scratch, bucket)?,
+                Index::Hash(index) => {
+                    index.compact(cache, scratch, bucket, OWNER, |cache, payload| {
+                        let (Head { layout: Layout::LongString, .. }, body) = Head::decode(payload)
+                        else {
+                            return Ok(0);
+                        };
+                        let start = payload.len() - body.len();
+                        let moved = extents::relocate(
+                            &mut payload[start..],
+                            cache,
+                            &mut self.common.record,
+                        )?;
+                        Ok(moved * EXTENT_WORK)
+                    })?
+                }
                 Index::Ordered(_) => None,
             };
             (db, bucket) = if moved.is_some() { (db, bucket + 1) } else { (db + 1, 0) };

@@ -126,13 +126,35 @@ pub(crate) fn write(
         let new = bytes.split_off(..part.len()).unwrap_or_default();
         let record = cache
             .write_record(slot, &[before, gap, new, old.get(part.end..).unwrap_or_default()])?;
-        body[PREFIX_LEN + number * HANDLE_LEN..][..HANDLE_LEN]
-            .copy_from_slice(&record.to_bits().to_le_bytes()[..HANDLE_LEN]);
+        set_record(body, number, record);
         if let Some(old_slot) = old_slot.filter(|&old_slot| old_slot != slot) {
             cache.free(old_slot)?;
         }
     }
     Ok(())
+}
+
+/// Moves the extents that the cache would rather have elsewhere, and returns how many it moved.
+pub(crate) fn relocate(
+    body: &mut [u8],
+    cache: &mut SecureCache,
+    buffer: &mut RecordBuffer,
+) -> Result<usize, sealkv_secure_cache::Error> {
+    let mut moved = 0;
+    for number in 0..Extents::new(body).count() {
+        if let Some(old) = Extents::new(body).record(number)
+            && let Some(new) = cache.relocate(old, buffer)?
+        {
+            set_record(body, number, new);
+            moved += 1;
+        }
+    }
+    Ok(moved)
+}
+
+fn set_record(body: &mut [u8], number: usize, record: Record) {
+    body[PREFIX_LEN + number * HANDLE_LEN..][..HANDLE_LEN]
+        .copy_from_slice(&record.to_bits().to_le_bytes()[..HANDLE_LEN]);
 }
 
 /// Each extent that `range` touches, and the part of it.

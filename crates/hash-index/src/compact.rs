@@ -2,16 +2,20 @@
 
 use sealkv_secure_cache::{Error, SecureCache};
 
-use crate::{HashIndex, Link, Scratch};
+use crate::{HashIndex, Link, Marks, Scratch, item};
 
 impl HashIndex {
     /// Moves the records of one bucket that the cache would rather have elsewhere. Returns how many
     /// it moved, or `None` if there is no such bucket. This needs no memory.
+    ///
+    /// `move_owned` does the same for what a payload with one of `marks` refers to, in place.
     pub fn compact(
         &mut self,
         cache: &mut SecureCache,
         scratch: &mut Scratch,
         number: usize,
+        marks: Marks,
+        mut move_owned: impl FnMut(&mut SecureCache, &mut [u8]) -> Result<usize, Error>,
     ) -> Result<Option<usize>, Error> {
         if number >= self.buckets {
             return Ok(None);
@@ -19,6 +23,14 @@ impl HashIndex {
         let (Scratch { bucket, record, .. }, mut moved) = (scratch, 0);
         bucket.load(cache, &self.blocks, number)?;
         for link in &mut bucket.links {
+            if link.marks() & marks != 0 {
+                let mut bytes = cache.read_record(link.record(), record)?.to_vec();
+                let (_, payload) = item::spans(&bytes);
+                if let count @ 1.. = move_owned(cache, &mut bytes[payload])? {
+                    let new = cache.write_record(link.record().slot(), &[&bytes])?;
+                    (*link, moved) = (Link::new(link.hash(), link.marks(), new), moved + count);
+                }
+            }
             if let Some(new) = cache.relocate(link.record(), record)? {
                 (*link, moved) = (Link::new(link.hash(), link.marks(), new), moved + 1);
             }

@@ -104,7 +104,7 @@ fn pages_that_a_few_keys_pin_down_are_won_back() {
     let mut host = Host::serving(1, open_policy());
     let client = host.connect();
     let value = |len: usize, key: usize| format!("{key:08}").repeat(len / 8);
-    let lens = [200, 900, 400, 3_000, 1_500];
+    let lens = [200, 40_000, 900, 400, 3_000, 1_500];
     // Each size takes 8 MB, of which a tenth stays.
     let keys = |len: usize| (0..8_000_000 / len).map(move |key| (format!("{len}:{key}"), key));
     for len in lens {

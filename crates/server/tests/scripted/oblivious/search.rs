@@ -113,6 +113,10 @@ fn what_search_lacks_is_refused_by_name() {
     assert_refused(&host.run(client, "HSET doc:1 body 1,2,3,4,5,6,7"), "max_words");
 
     assert_eq!(host.run(client, "FT._LIST"), Value::bulks(["idx"]));
+    assert_eq!(
+        host.run(client, "FT.INFO idx").items()[..2],
+        ["index_name", "idx"].map(Value::bulk)
+    );
     host.run(client, "FLUSHDB");
     assert_refused(&host.run(client, "FT.DROPINDEX idx"), "Unknown index name");
 }
