@@ -192,7 +192,10 @@ impl History {
     fn check_lease(&mut self, number: usize, heard: Option<Moment>) -> Checked {
         let operation = &self.operations[number];
         let (life, lease) = (&mut self.enclaves[operation.enclave], self.lease);
-        let (sent, commands) = (operation.sent, operation.request.commands.len() + 1);
+        // Each follows a `SELECT`, and a script is one request, whatever it calls.
+        let Request { form, commands, .. } = &operation.request;
+        let (sent, commands) =
+            (operation.sent, 1 + if *form == Form::Script { 1 } else { commands.len() });
         if life.began.is_none() {
             return Err(format!("an enclave with no term answered: {operation}"));
         }
