@@ -10,7 +10,7 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use crate::prefetch::prefetch;
+use crate::prefetch::Prefetches;
 use crate::speculation::barrier;
 
 /// The unit in which the host supplies memory: one huge page.
@@ -92,8 +92,8 @@ impl Region {
     }
 
     /// Asks the CPU to fetch bytes that will soon be read.
-    pub fn prefetch(&self, offset: usize, len: usize) {
-        prefetch(self.words(offset, len));
+    pub fn prefetch<const N: usize>(&self, ahead: &mut Prefetches<N>, offset: usize, len: usize) {
+        ahead.add(self.words(offset, len));
     }
 
     fn words(&self, offset: usize, len: usize) -> &[AtomicU64] {
@@ -107,12 +107,26 @@ impl Region {
 #[must_use]
 pub struct Unverified<'a>(&'a mut [u8]);
 
+/// The outcome of a check, which only [`verify_all`] can read.
+#[must_use]
+pub struct Checked(bool);
+
 impl<'a> Unverified<'a> {
-    /// Releases the bytes if `check`, which may decrypt them in place, accepts them. A speculation
-    /// barrier follows, so the CPU cannot use forged bytes ahead of the check.
+    /// Releases the bytes if `check`, which may decrypt them in place, accepts them.
     pub fn verify(self, check: impl FnOnce(&mut [u8]) -> bool) -> Option<&'a mut [u8]> {
-        check(self.0).then_some(self.0).inspect(|_| barrier())
+        verify_all([Checked(check(self.0))]).then_some(self.0)
     }
+
+    /// As [`Self::verify`], for one of several whose checks should overlap.
+    pub fn check(self, check: impl FnOnce(&mut [u8]) -> bool) -> Checked {
+        Checked(check(self.0))
+    }
+}
+
+/// Whether all have passed. It stops at the first that has not. A speculation barrier follows, so the
+/// CPU cannot use forged bytes ahead of their check.
+pub fn verify_all(checks: impl IntoIterator<Item = Checked>) -> bool {
+    checks.into_iter().all(|check| check.0).then(barrier).is_some()
 }
 
 /// [`CHUNK_LEN`] bytes of untrusted memory.

@@ -5,19 +5,50 @@ use std::ptr;
 
 const CACHE_LINE: usize = 64;
 
-/// Prefetches every cache line of `items`.
-pub fn prefetch<T>(items: &[T]) {
-    let (start, last) = (items.as_ptr().addr(), size_of_val(items).saturating_sub(1));
-    for offset in (0..last).step_by(CACHE_LINE) {
-        prefetch_line(start + offset);
-    }
-    // Unaligned items may reach into one more line.
-    prefetch_line(start + last);
+/// Prefetches that are issued together, once there are `COUNT` or this is dropped.
+///
+/// A prefetch waits for its address to be translated. The CPU overlaps those waits only if few
+/// instructions lie between them.
+pub struct Prefetches<const COUNT: usize> {
+    /// The address and the length of each.
+    spans: [(usize, usize); COUNT],
+    len: usize,
 }
 
-/// Prefetches every cache line of `item`.
-pub fn prefetch_one<T>(item: &T) {
-    prefetch(std::slice::from_ref(item));
+impl<const COUNT: usize> Default for Prefetches<COUNT> {
+    fn default() -> Self {
+        Self { spans: [(0, 0); _], len: 0 }
+    }
+}
+
+impl<const COUNT: usize> Prefetches<COUNT> {
+    /// Adds every cache line of `item`.
+    pub fn add<T: ?Sized>(&mut self, item: &T) {
+        if self.len == COUNT {
+            *self = Self::default();
+        }
+        self.spans[self.len] = (ptr::from_ref(item).addr(), size_of_val(item));
+        self.len += 1;
+    }
+}
+
+impl<const COUNT: usize> Drop for Prefetches<COUNT> {
+    fn drop(&mut self) {
+        let spans = &self.spans[..self.len];
+        spans.iter().for_each(|&(start, _)| prefetch_line(start));
+        for &(start, len) in spans {
+            let mut line = (start | (CACHE_LINE - 1)) + 1;
+            while line < start + len {
+                prefetch_line(line);
+                line += CACHE_LINE;
+            }
+        }
+    }
+}
+
+/// Prefetches every cache line of `item` now.
+pub fn prefetch<T: ?Sized>(item: &T) {
+    Prefetches::<1>::default().add(item);
 }
 
 fn prefetch_line(address: usize) {

@@ -36,8 +36,10 @@ impl<'a> Entry<'a> {
 
     /// The number of smaller keys, whether or not this one is present.
     pub fn rank(&mut self) -> Result<u64, Error> {
-        let rank = self.item.forest.rank_of_path(self.item.cache)?;
-        self.refetch()?;
+        let Item { forest, cache, leaf, .. } = &mut self.item;
+        let rank = forest.rank_of_path(cache)?;
+        // Reading other nodes may have evicted the leaf.
+        *leaf = forest.pool.fetch(cache, forest.path[0].node)?;
         Ok(rank)
     }
 
@@ -58,7 +60,13 @@ impl<'a> Entry<'a> {
     /// Out of memory, it changes nothing. A value no longer than the one that it replaces needs no
     /// memory, unless that one is longer than [`crate::PIECE_LEN`].
     pub fn put(mut self, marks: Marks, value: [&[u8]; 2]) -> Result<bool, Error> {
-        self.store(marks, value).map(|()| !self.found)
+        let Item { forest, cache, leaf, .. } = &mut self.item;
+        cache.check()?;
+        if self.found {
+            forest.replace_at_path(cache, *leaf, marks, value).map(|()| false)
+        } else {
+            forest.insert_at_path(cache, self.key, marks, value).map(|()| true)
+        }
     }
 
     /// Removes the key, and says whether it was present. This needs no memory.
@@ -76,29 +84,22 @@ impl<'a> Entry<'a> {
         }
         Ok(OpenEntry(self))
     }
-
-    fn store(&mut self, marks: Marks, value: [&[u8]; 2]) -> Result<(), Error> {
-        let Item { forest, cache, leaf, .. } = &mut self.item;
-        cache.check()?;
-        if self.found {
-            forest.replace_at_path(cache, *leaf, marks, value)
-        } else {
-            forest.insert_at_path(cache, self.key, marks, value)
-        }
-    }
-
-    /// Finds the leaf again, since reading other nodes may have evicted it.
-    fn refetch(&mut self) -> Result<(), Error> {
-        let Item { forest, cache, leaf, .. } = &mut self.item;
-        *leaf = forest.pool.fetch(cache, forest.path[0].node)?;
-        Ok(())
-    }
 }
 
-/// An [`Entry`] whose value has been read. It has the methods of the hash index's entry.
+/// An [`Entry`] whose value has been read.
 pub struct OpenEntry<'a>(Entry<'a>);
 
-impl OpenEntry<'_> {
+impl<'a> OpenEntry<'a> {
+    /// The entry, to change it.
+    pub fn into_entry(self) -> Entry<'a> {
+        self.0
+    }
+
+    /// As [`Entry::need_for_put`].
+    pub fn need_for_put(&self, need: &mut Need, payload_len: usize) {
+        self.0.need_for_put(need, payload_len);
+    }
+
     /// The value, if the key is present.
     pub fn payload(&self) -> Option<&[u8]> {
         self.0.found.then(|| self.0.item.opened_value())
@@ -111,21 +112,6 @@ impl OpenEntry<'_> {
         }
         let (value, cache) = self.0.item.opened_value_and_cache();
         (Some(value), cache)
-    }
-
-    /// As [`Entry::need_for_put`].
-    pub fn need_for_put(&self, need: &mut Need, payload_len: usize) {
-        self.0.need_for_put(need, payload_len);
-    }
-
-    /// As [`Entry::put`].
-    pub fn put(mut self, marks: Marks, payload: [&[u8]; 2]) -> Result<(), Error> {
-        self.0.store(marks, payload)
-    }
-
-    /// As [`Entry::remove`].
-    pub fn remove(self) -> Result<(), Error> {
-        self.0.remove().map(drop)
     }
 
     /// Removes the key, and leaves the entry ready for [`Self::put`]. It must have been looked up by

@@ -106,7 +106,7 @@ impl<'a> Item<'a> {
         let leaf = pool.node(self.leaf);
         let Some(blob) = leaf.cell(self.index).value_blob() else { return Ok(()) };
         if let Some(next) = self.next.and_then(|next| leaf.cell(next).value_blob()) {
-            self.cache.prefetch_slot(next.handle().slot());
+            self.cache.prefetch_values([next.handle()]);
         }
         self.value.open(self.cache, blob, values, budget)
     }

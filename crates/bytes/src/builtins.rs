@@ -71,13 +71,13 @@ unsafe fn move_bytes(to: *mut u8, from: *const u8, len: usize) {
     // and last strides are read before the loop.
     unsafe {
         match len {
-            0 => {}
-            1 => put(to, get::<u8>(from)),
-            2..4 => put_ends(to, len, get_ends::<u16>(from, len)),
-            4..8 => put_ends(to, len, get_ends::<u32>(from, len)),
-            8..16 => put_ends(to, len, get_ends::<u64>(from, len)),
-            16..32 => put_ends(to, len, get_ends::<__m128i>(from, len)),
-            32..=64 => put_ends(to, len, get_ends::<__m256i>(from, len)),
+            0..16 if len >= 8 => put_ends(to, len, get_ends::<u64>(from, len)),
+            0..16 if len >= 4 => put_ends(to, len, get_ends::<u32>(from, len)),
+            0..16 if len >= 2 => put_ends(to, len, get_ends::<u16>(from, len)),
+            0..16 if len == 1 => put(to, get::<u8>(from)),
+            0..16 => {}
+            16..=32 => put_ends(to, len, get_ends::<__m128i>(from, len)),
+            33..=64 => put_ends(to, len, get_ends::<__m256i>(from, len)),
             65..=STRIDE => {
                 let ends = [get_ends::<__m256i>(from, 64), get_ends(from.add(len - 64), 64)];
                 put_ends(to, 64, ends[0]);

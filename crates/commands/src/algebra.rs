@@ -6,7 +6,7 @@
 use std::ops::{ControlFlow, Range};
 
 use sealkv_budget::Buffer;
-use sealkv_engine::{Batch, Collection, Key, Keyspace, Kind, Score};
+use sealkv_engine::{Batch, Collection, Key, Keyspace, Kind, Score, stop_if};
 
 use super::prelude::*;
 
@@ -94,7 +94,7 @@ impl<'a> Formula<'a> {
         let mut count = 0;
         self.each(call, |_, _, _| {
             count += 1;
-            Ok(if count == limit { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
+            Ok(stop_if(count == limit))
         })?;
         call.out.count(count);
         Ok(())

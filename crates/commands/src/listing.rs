@@ -5,7 +5,7 @@
 
 use std::ops::ControlFlow;
 
-use sealkv_engine::{Batch, Direction, Found, Kind, oram};
+use sealkv_engine::{Batch, Direction, Found, Kind, oram, stop_if};
 use sealkv_resp::{Args, Header};
 use sealkv_sync::lock;
 use sealkv_transport::OUTPUT_IN_ENCLAVE;
@@ -185,7 +185,7 @@ fn range(call: &mut Call<'_, '_>) -> Outcome {
             }
             count += 1;
             call.out.check()?;
-            Ok(if count < most { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
+            Ok(stop_if(count >= most))
         })?;
     }
     call.out.fill_gap(Header::array(if values { 2 * count } else { count }));

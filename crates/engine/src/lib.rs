@@ -76,5 +76,6 @@ pub use shard::state::{Event, Listener};
 pub use shard::string::{MAX_STRING_LEN, Text};
 pub use shards::Shards;
 pub use stats::{DatabaseStats, Stats};
+pub use storage::stop_if;
 pub use transaction::PausedTransaction;
 pub use transfer::Transfer;

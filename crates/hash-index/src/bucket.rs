@@ -80,13 +80,11 @@ impl Bucket {
         number: usize,
     ) -> Result<(), Error> {
         self.clear();
-        append::<BLOCK_LINKS>(&mut self.links, cache.view_block(blocks, number)?);
+        self.links.extend(links_in(cache.view_block(blocks, number)?));
         while let Some(next) = self.links.pop_if(|link| link.is_overflow()) {
             self.overflow.push(next.handle().slot());
-            append::<OVERFLOW_LINKS>(
-                &mut self.links,
-                cache.read_sealed(next.handle(), &mut self.buffer)?,
-            );
+            let part = cache.read_sealed(next.handle(), &mut self.buffer)?;
+            self.links.extend(links_in(&part[..OVERFLOW_LEN]));
         }
         Ok(())
     }
@@ -122,10 +120,6 @@ impl Bucket {
         cache.write_block(blocks, number, &encode(links, next))
     }
 
-    pub fn free_overflow(&mut self, cache: &mut SecureCache) -> Result<(), Error> {
-        self.trim_overflow(cache, 0)
-    }
-
     /// Moves the links whose hash has `bit` set to `other`. Two halves never need more overflow
     /// parts than the whole had.
     pub fn split_into(&mut self, other: &mut Self, bit: u32) {
@@ -145,10 +139,7 @@ impl Bucket {
         fits
     }
 
-    fn trim_overflow(&mut self, cache: &mut SecureCache, keep: usize) -> Result<(), Error> {
-        if self.overflow.len() == keep {
-            return Ok(());
-        }
+    pub fn trim_overflow(&mut self, cache: &mut SecureCache, keep: usize) -> Result<(), Error> {
         self.overflow.drain(keep..).try_for_each(|slot| cache.free(slot))
     }
 }
@@ -182,10 +173,10 @@ fn overflow_for(links: usize) -> usize {
     links.saturating_sub(BLOCK_LINKS).div_ceil(OVERFLOW_LINKS - 1)
 }
 
-fn append<const LINKS: usize>(links: &mut Vec<Link>, bytes: &[u8]) {
-    let all: &[_; LINKS] = bytes.as_chunks().0.first_chunk().expect("as it was written");
-    let all = all.map(|link| Link(u128::from_le_bytes(link)));
-    links.extend(all.into_iter().take_while(|&link| link != Link::NONE));
+/// The links in a block or an overflow part.
+pub(crate) fn links_in(bytes: &[u8]) -> impl Iterator<Item = Link> {
+    let all = bytes.as_chunks().0.iter().map(|&link| Link(u128::from_le_bytes(link)));
+    all.take_while(|&link| link != Link::NONE)
 }
 
 #[inline]

@@ -1,7 +1,10 @@
 //! Looking up, storing and removing one key.
 
-use sealkv_secure_cache::{Error, SecureCache, UnsealBuffer};
+use std::ops::Range;
 
+use sealkv_secure_cache::{Error, SecureCache};
+
+use crate::bucket::relink;
 use crate::{HashIndex, Key, Link, Marks, Scratch, item};
 
 /// The proven result of a look-up. It holds the table, so it cannot go stale.
@@ -10,91 +13,86 @@ pub struct Entry<'a> {
     cache: &'a mut SecureCache,
     scratch: &'a mut Scratch,
     key: Key<'a>,
-    found: Option<Found>,
-    /// Whether `scratch.bucket` holds the key's bucket. Most look-ups need only its block.
-    loaded: bool,
 }
 
-#[derive(Clone, Copy)]
-struct Found {
-    link: Link,
-    /// Where the payload starts and ends in `scratch.item`.
-    payload: (usize, usize),
+/// What the last look-up found. It lies in the scratch, since copying a large entry stalls the CPU.
+#[derive(Default)]
+pub(crate) struct Lookup {
+    link: Option<Link>,
+    /// Where the payload lies in the scratch's item.
+    payload: Range<usize>,
+    /// Whether the scratch's bucket is the key's. Most look-ups need only its block.
+    has_bucket: bool,
 }
 
-impl Found {
-    /// Opens the item behind `link`, and compares the full key.
+impl Scratch {
+    /// Opens the item behind `link`, and takes it if it has this very key.
     #[inline(always)]
-    fn open(
-        cache: &mut SecureCache,
-        buffer: &mut UnsealBuffer,
-        link: Link,
-        key: &[u8],
-    ) -> Result<Option<Self>, Error> {
-        let item = cache.read_sealed(link.handle(), buffer)?;
+    fn try_link(&mut self, cache: &mut SecureCache, link: Link, key: &[u8]) -> Result<bool, Error> {
+        let (item, lookup) = (cache.read_sealed(link.handle(), &mut self.item)?, &mut self.lookup);
         let (stored_key, payload) = item::spans(item);
-        let is_match = item[stored_key] == *key;
-        Ok(is_match.then_some(Self { link, payload: (payload.start, payload.end) }))
+        (lookup.link, lookup.payload) = ((item[stored_key] == *key).then_some(link), payload);
+        Ok(lookup.link.is_some())
     }
 
-    fn payload_in(self, buffer: &UnsealBuffer) -> &[u8] {
-        &buffer.contents()[self.payload.0..self.payload.1]
+    fn payload(&self) -> Option<&[u8]> {
+        self.lookup.link.map(|_| &self.item.contents()[self.lookup.payload.clone()])
     }
 }
 
-impl<'a> Entry<'a> {
+impl HashIndex {
+    /// Looks a key up, to read, write or remove it.
     #[inline(always)]
-    pub(crate) fn find(
-        index: &'a mut HashIndex,
+    pub fn entry<'a>(
+        &'a mut self,
         cache: &'a mut SecureCache,
         scratch: &'a mut Scratch,
         key: Key<'a>,
-    ) -> Result<Self, Error> {
-        let (mut found, mut loaded) = (None, false);
-        if let Some(link) = index.candidate(cache, key.hash)? {
-            if !link.is_overflow() {
-                found = Found::open(cache, &mut scratch.item, link, key.bytes)?;
-            }
-            // The key may be in the overflow chain, or share its hash with another.
-            if found.is_none() {
-                found = Self::search_chain(index, cache, scratch, key)?;
-                loaded = true;
-            }
-        }
-        Ok(Self { index, cache, scratch, key, found, loaded })
+    ) -> Result<Entry<'a>, Error> {
+        self.find(cache, scratch, key)?;
+        Ok(Entry { index: self, cache, scratch, key })
     }
 
-    #[cold]
-    fn search_chain(
-        index: &HashIndex,
+    fn find(
+        &self,
         cache: &mut SecureCache,
         scratch: &mut Scratch,
         key: Key<'_>,
-    ) -> Result<Option<Found>, Error> {
-        scratch.bucket.load(cache, &index.blocks, index.bucket_of(key.hash))?;
-        for &link in scratch.bucket.links.iter().rev().filter(|link| link.hash() == key.hash) {
-            if let Some(found) = Found::open(cache, &mut scratch.item, link, key.bytes)? {
-                return Ok(Some(found));
+    ) -> Result<(), Error> {
+        (scratch.lookup.link, scratch.lookup.has_bucket) = (None, false);
+        let Some(link) = self.candidate(cache, key.hash)? else { return Ok(()) };
+        if !link.is_overflow() && scratch.try_link(cache, link, key.bytes)? {
+            return Ok(());
+        }
+        // The key may be in the overflow chain, or share its hash with another.
+        scratch.bucket.load(cache, &self.blocks, self.bucket_of(key.hash))?;
+        scratch.lookup.has_bucket = true;
+        for at in (0..scratch.bucket.links.len()).rev() {
+            let link = scratch.bucket.links[at];
+            if link.hash() == key.hash && scratch.try_link(cache, link, key.bytes)? {
+                break;
             }
         }
-        Ok(None)
+        Ok(())
     }
+}
 
+impl Entry<'_> {
     /// The payload, if the key is present.
     pub fn payload(&self) -> Option<&[u8]> {
-        self.found.map(|found| found.payload_in(&self.scratch.item))
+        self.scratch.payload()
     }
 
     /// The payload, and the cache for sealed values that it refers to.
     pub fn parts(&mut self) -> (Option<&[u8]>, &mut SecureCache) {
-        (self.found.map(|found| found.payload_in(&self.scratch.item)), self.cache)
+        (self.scratch.payload(), self.cache)
     }
 
     /// Adds to `need` the most that [`Self::put`] can allocate.
     pub fn need_for_put(&self, need: &mut sealkv_secure_cache::Need, payload_len: usize) {
         let len = item::encoded_len(self.key.bytes.len(), payload_len);
-        match &self.found {
-            Some(found) if found.link.handle().slot().suits(len) => {}
+        match self.scratch.lookup.link {
+            Some(link) if link.handle().slot().suits(len) => {}
             Some(_) => need.sealed_values(len, 1),
             None => {
                 HashIndex::need_for_item(need, self.key.bytes.len(), payload_len);
@@ -108,11 +106,13 @@ impl<'a> Entry<'a> {
     #[inline(always)]
     pub fn put(self, marks: Marks, payload: [&[u8]; 2]) -> Result<(), Error> {
         let len = item::encoded_len(self.key.bytes.len(), payload[0].len() + payload[1].len());
-        match self.found {
+        let Lookup { link, has_bucket, .. } = self.scratch.lookup;
+        match link {
             // The item keeps its slot, and only one link of the block changes.
-            Some(Found { link, .. }) if !self.loaded && link.handle().slot().suits(len) => {
+            Some(link) if !has_bucket && link.handle().slot().suits(len) => {
                 let item = item::write(self.cache, link.handle().slot(), self.key.bytes, payload)?;
-                self.index.relink(self.cache, Link::new(self.key.hash, marks, item))
+                let relink = |block: &mut _| relink(block, Link::new(self.key.hash, marks, item));
+                self.cache.edit_block(&self.index.blocks, self.index.bucket_of(link.hash()), relink)
             }
             _ => self.put_in_chain(marks, payload, len),
         }
@@ -120,12 +120,12 @@ impl<'a> Entry<'a> {
 
     /// As [`Self::put`], rewriting the whole bucket.
     fn put_in_chain(self, marks: Marks, payload: [&[u8]; 2], len: usize) -> Result<(), Error> {
-        let Self { index, cache, scratch, key, found, loaded } = self;
+        let Self { index, cache, scratch, key } = self;
         let bucket = &mut scratch.bucket;
-        if !loaded && index.buckets > 0 {
+        if !scratch.lookup.has_bucket && index.buckets > 0 {
             bucket.load(cache, &index.blocks, index.bucket_of(key.hash))?;
         }
-        if let Some(Found { link, .. }) = found {
+        if let Some(link) = scratch.lookup.link {
             let old = link.handle().slot();
             let slot = cache.reallocate(old, len)?;
             let place = bucket.position_of(link);
@@ -158,9 +158,9 @@ impl<'a> Entry<'a> {
 
     /// Removes the key, if it is present. This needs no memory.
     pub fn remove(self) -> Result<(), Error> {
-        let Self { index, cache, scratch, key, found, loaded } = self;
-        let Some(Found { link, .. }) = found else { return Ok(()) };
-        if !loaded {
+        let Self { index, cache, scratch, key } = self;
+        let Some(link) = scratch.lookup.link else { return Ok(()) };
+        if !scratch.lookup.has_bucket {
             scratch.bucket.load(cache, &index.blocks, index.bucket_of(key.hash))?;
         }
         scratch.bucket.links.swap_remove(scratch.bucket.position_of(link));
@@ -172,16 +172,8 @@ impl<'a> Entry<'a> {
 
     /// Removes the key as [`Self::remove`] does, and leaves the entry ready for [`Self::put`].
     pub fn vacate(self) -> Result<Self, Error> {
-        let Self { index, cache, scratch, key, found, loaded } = self;
-        Entry {
-            index: &mut *index,
-            cache: &mut *cache,
-            scratch: &mut *scratch,
-            key,
-            found,
-            loaded,
-        }
-        .remove()?;
-        Self::find(index, cache, scratch, key)
+        let Self { index, cache, scratch, key } = self;
+        Entry { index, cache, scratch, key }.remove()?;
+        index.entry(cache, scratch, key)
     }
 }

@@ -26,13 +26,9 @@ impl<'a> Item<'a> {
         buffer: &'a mut UnsealBuffer,
         link: Link,
     ) -> Result<Self, Error> {
-        cache.read_sealed(link.handle(), buffer).map(Self::decode)
-    }
-
-    /// `item` has been verified, so it is one that [`write()`] made.
-    fn decode(item: &'a [u8]) -> Self {
+        let item = cache.read_sealed(link.handle(), buffer)?;
         let (key, payload) = spans(item);
-        Self { key: &item[key], payload: &item[payload] }
+        Ok(Self { key: &item[key], payload: &item[payload] })
     }
 }
 

@@ -14,7 +14,9 @@ mod entry;
 mod item;
 mod scan;
 
-use sealkv_secure_cache::{BlockArray, Error, Need, SecureCache, UnsealBuffer};
+use sealkv_secure_cache::{
+    BlockArray, Error, Handle, Need, PREFETCH_BATCH, PREFETCH_DISTANCE, SecureCache, UnsealBuffer,
+};
 
 pub use bucket::{Link, Marks};
 pub use entry::Entry;
@@ -22,6 +24,7 @@ pub use item::{Item, MAX_ITEM_LEN};
 pub use scan::Position;
 
 use bucket::Bucket;
+use entry::Lookup;
 
 /// The table grows above this many keys per bucket, whose block holds eight. Fuller buckets save
 /// little memory, because more of them overflow.
@@ -55,6 +58,7 @@ pub struct Scratch {
     bucket: Bucket,
     sibling: Bucket,
     item: UnsealBuffer,
+    lookup: Lookup,
 }
 
 impl HashIndex {
@@ -66,17 +70,6 @@ impl HashIndex {
     /// Whether there are no keys.
     pub fn is_empty(&self) -> bool {
         self.len == 0
-    }
-
-    /// Looks a key up, to read, write or remove it.
-    #[inline(always)]
-    pub fn entry<'a>(
-        &'a mut self,
-        cache: &'a mut SecureCache,
-        scratch: &'a mut Scratch,
-        key: Key<'a>,
-    ) -> Result<Entry<'a>, Error> {
-        Entry::find(self, cache, scratch, key)
     }
 
     /// Adds to `need` the most that storing one item can allocate.
@@ -92,20 +85,29 @@ impl HashIndex {
         }
     }
 
-    /// Prefetches the buckets of these hashes, then reads each and prefetches its likely item, so
-    /// that the cache misses of many keys overlap.
+    /// Prefetches the buckets of up to [`PREFETCH_BATCH`] hashes, and then opens their likely items,
+    /// so that the cache misses of many keys overlap.
     pub fn prefetch(&self, cache: &mut SecureCache, hashes: &[u32]) -> Result<(), Error> {
         if self.buckets == 0 {
             return Ok(());
         }
-        for &hash in hashes {
-            cache.prefetch_block(&self.blocks, self.bucket_of(hash));
+        let bucket_of = |&hash: &u32| self.bucket_of(hash);
+        cache.prefetch_blocks::<PREFETCH_BATCH>(&self.blocks, hashes.iter().map(bucket_of));
+        let (mut handles, mut len) = ([Handle::from_bits(0); PREFETCH_BATCH], 0);
+        let mut chains = [None; PREFETCH_BATCH];
+        for (at, &hash) in hashes.iter().enumerate() {
+            let later = hashes.get(at + PREFETCH_DISTANCE).map(bucket_of);
+            cache.prefetch_blocks::<4>(&self.blocks, later);
+            let Some(link) = self.candidate(cache, hash)? else { continue };
+            chains[len] = link.is_overflow().then_some(hash);
+            (handles[len], len) = (link.handle(), len + 1);
         }
-        for &hash in hashes {
-            if let Some(link) = self.candidate(cache, hash)? {
-                cache.prefetch_slot(link.handle().slot());
-            }
-        }
+        cache.open_ahead(&handles[..len])?;
+        let further = chains.iter().zip(&handles).filter_map(|(&hash, &part)| {
+            let (hash, mut links) = (hash?, bucket::links_in(cache.opened(part)?));
+            links.find(|link| link.hash() == hash || link.is_overflow())
+        });
+        cache.prefetch_values(further.map(Link::handle));
         Ok(())
     }
 
@@ -116,10 +118,6 @@ impl HashIndex {
         }
         let block = cache.view_block(&self.blocks, self.bucket_of(hash))?;
         Ok(bucket::candidate(block, hash))
-    }
-
-    fn relink(&self, cache: &mut SecureCache, link: Link) -> Result<(), Error> {
-        cache.edit_block(&self.blocks, self.bucket_of(link.hash()), |it| bucket::relink(it, link))
     }
 
     /// Frees the last bucket, and passes each of its links to `dispose`, which must free the
@@ -137,7 +135,7 @@ impl HashIndex {
                 dispose(cache, &mut scratch.item, link)?;
             }
             self.len -= scratch.bucket.links.len() as u64;
-            scratch.bucket.free_overflow(cache)?;
+            scratch.bucket.trim_overflow(cache, 0)?;
             self.buckets = last;
             cache.shrink_blocks(&mut self.blocks, last);
         }

@@ -33,13 +33,19 @@ impl HashIndex {
             return Ok(None);
         }
         let number = self.bucket_of(from.reverse_bits());
-        scratch.bucket.load(cache, &self.blocks, number)?;
-        for &link in scratch.bucket.links.iter().filter(|link| link.position() >= from) {
-            visit(cache, &mut scratch.item, link)?;
-        }
         let span = self.buckets.next_power_of_two();
         let awaits_split = number < span / 2 && number + span / 2 >= self.buckets;
         let bits = span.ilog2() - u32::from(awaits_split);
-        Ok((from | u32::MAX >> bits).checked_add(1))
+        let next = (from | u32::MAX >> bits).checked_add(1);
+        scratch.bucket.load(cache, &self.blocks, number)?;
+        cache.prefetch_blocks::<4>(
+            &self.blocks,
+            next.map(|next| self.bucket_of(next.reverse_bits())),
+        );
+        cache.prefetch_values(scratch.bucket.links.iter().map(|link| link.handle()));
+        for &link in scratch.bucket.links.iter().filter(|link| link.position() >= from) {
+            visit(cache, &mut scratch.item, link)?;
+        }
+        Ok(next)
     }
 }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use sealkv_boundary::memory::{CHUNK_LEN, ChunkSource, Refused, Region};
+use sealkv_boundary::prefetch::Prefetches;
 
 use crate::Fault;
 use crate::seal::{Place, Sealer, TAG_LEN};
@@ -45,9 +46,10 @@ impl Cells {
         Ok(version)
     }
 
-    /// Prefetches a cell.
-    pub fn prefetch(&self, index: usize) {
-        self.region.prefetch(self.offset(index), self.len);
+    /// Prefetches cells.
+    pub fn prefetch(&self, indexes: impl Iterator<Item = usize>) {
+        let ahead = &mut Prefetches::<16>::default();
+        indexes.for_each(|index| self.region.prefetch(ahead, self.offset(index), self.len));
     }
 
     fn offset(&self, index: usize) -> usize {

@@ -9,6 +9,10 @@ pub const BOOKKEEPING_PER_CHUNK: usize = 1024;
 /// The most keys that are worth prefetching together.
 pub const PREFETCH_BATCH: usize = 32;
 
+/// The CPU drops most of a batch's prefetches, though it keeps the addresses that it has translated.
+/// So each is repeated, this many keys ahead of its use.
+pub const PREFETCH_DISTANCE: usize = 4;
+
 /// The shape and budget of a [`SecureCache`](crate::SecureCache).
 #[derive(Clone, Copy, Debug)]
 pub struct Config {

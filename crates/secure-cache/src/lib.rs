@@ -3,7 +3,7 @@
 //! A read returns the bytes last written, or an error. The first failed check stops the cache: all
 //! later calls fail the same way.
 //!
-//! Everything is encrypted with AES-GCM, under a nonce made of its place and a *version* that never
+//! Everything is encrypted with AEGIS, under a nonce made of its place and a *version* that never
 //! repeats. So whoever knows the latest version can detect both a forgery and a replay. The three
 //! kinds of storage in a [`SecureCache`] differ in where that version is kept:
 //!
@@ -26,6 +26,7 @@ mod keyring;
 mod keys;
 mod memory;
 mod pages;
+mod recent;
 mod seal;
 mod sealed;
 mod spool;
@@ -34,7 +35,7 @@ mod tree;
 pub use blocks::{BLOCK_LEN, Block, BlockArray};
 pub use cache::{LargeBlock, SecureCache, Stats};
 pub use cells::Cells;
-pub use config::{BOOKKEEPING_PER_CHUNK, Config, PREFETCH_BATCH};
+pub use config::{BOOKKEEPING_PER_CHUNK, Config, PREFETCH_BATCH, PREFETCH_DISTANCE};
 pub use error::{Error, Fault};
 pub use heap::{LARGE_BLOCK_LENS, MAX_SEALED_LEN, Need, Slot};
 pub use keyring::{Keyring, RandomStream};

@@ -1,12 +1,11 @@
-//! AES-GCM over everything in untrusted memory.
+//! AEGIS-128L (RFC 10032) over everything in untrusted memory.
 //!
-//! The 96-bit nonce is `kind (4 bits) | place (44) | version (48)`, so a seal opens only as the
-//! kind, at the place and with the version that it was made for. GCM's block counter has its own 32
-//! bits. Versions come from one counter in the enclave that never repeats, so no nonce does,
-//! whatever happens to untrusted memory.
+//! The nonce is `kind (4 bits) | place (44) | version (48)`, so a seal opens only as the kind, at the
+//! place and with the version that it was made for. Versions come from one counter in the enclave
+//! that never repeats, so no nonce does, whatever happens to untrusted memory.
 
-use graviola::aead::AesGcm;
-use sealkv_boundary::memory::Unverified;
+use aegis::aegis128l::Aegis128L;
+use sealkv_boundary::memory::{Checked, Unverified};
 
 use crate::Fault;
 
@@ -27,13 +26,13 @@ pub(crate) enum Place {
 }
 
 pub(crate) struct Sealer {
-    gcm: AesGcm,
+    key: [u8; 16],
     last_version: u64,
 }
 
 impl Sealer {
     pub fn new(key: [u8; 16]) -> Self {
-        Self { gcm: AesGcm::new(&key), last_version: 0 }
+        Self { key, last_version: 0 }
     }
 
     /// Encrypts `buffer`, a whole number of words, in place, with the tag in its last bytes. Returns
@@ -44,7 +43,7 @@ impl Sealer {
             return Err(Fault::NoncesSpent);
         }
         self.last_version = version;
-        self.encrypt(&nonce(place, version), buffer);
+        self.encrypt(nonce(place, version), buffer);
         Ok(version)
     }
 
@@ -56,39 +55,45 @@ impl Sealer {
         version: u64,
         sealed: Unverified<'a>,
     ) -> Result<&'a [u8], Fault> {
-        let opened = sealed.verify(|bytes| self.decrypt(&nonce(place, version), bytes));
+        let opened = sealed.verify(|bytes| self.decrypt(nonce(place, version), bytes));
         opened.map(|bytes| &bytes[..bytes.len() - TAG_LEN]).ok_or(Fault::Tampered)
     }
 
-    fn decrypt(&self, nonce: &[u8; 12], bytes: &mut [u8]) -> bool {
-        let (body, tag) = bytes.split_last_chunk_mut::<TAG_LEN>().expect("room for a tag");
-        self.gcm.decrypt(nonce, &[], body, tag).inspect_err(|_| tag.fill(0)).is_ok()
+    /// As [`Self::open`], for one of several.
+    pub fn check(&self, place: Place, version: u64, sealed: Unverified<'_>) -> Checked {
+        sealed.check(|bytes| self.decrypt(nonce(place, version), bytes))
     }
 
-    fn encrypt(&self, nonce: &[u8; 12], bytes: &mut [u8]) {
-        let encrypt = |body: &mut [u8]| {
-            let mut tag = [0; TAG_LEN];
-            self.gcm.encrypt(nonce, &[], body, &mut tag);
-            tag
-        };
+    // Neither is inlined, so that both keep the vector width that the image gives this crate.
+    #[inline(never)]
+    fn decrypt(&self, nonce: u128, bytes: &mut [u8]) -> bool {
+        let (body, tag) = bytes.split_last_chunk_mut().expect("room for a tag");
+        self.cipher(nonce).decrypt_in_place(body, tag, &[]).inspect_err(|_| bytes.fill(0)).is_ok()
+    }
+
+    #[inline(never)]
+    fn encrypt(&self, nonce: u128, bytes: &mut [u8]) {
+        let encrypt = |body: &mut [u8]| self.cipher(nonce).encrypt_in_place(body, &[]);
         #[cfg(feature = "testing")]
         sealkv_boundary::testing::note_seal(|| encrypt(&mut []));
         let (body, tag) = bytes.split_last_chunk_mut().expect("room for a tag");
         *tag = encrypt(body);
     }
+
+    fn cipher(&self, nonce: u128) -> Aegis128L<TAG_LEN> {
+        Aegis128L::new(&self.key, &nonce.to_le_bytes())
+    }
 }
 
 #[inline]
-fn nonce(place: Place, version: u64) -> [u8; 12] {
+fn nonce(place: Place, version: u64) -> u128 {
     let (kind, id) = match place {
         Place::Block(counter) => (1u128, counter),
         Place::Slot(slot) => (2, slot),
         Place::LargeBlock(counter) => (3, counter),
         Place::Cell(index) => (4, index),
     };
-    let bits = (kind << PLACE_BITS | u128::from(id)) << VERSION_BITS | u128::from(version);
-    let [nonce @ .., _, _, _, _] = bits.to_le_bytes();
-    nonce
+    (kind << PLACE_BITS | u128::from(id)) << VERSION_BITS | u128::from(version)
 }
 
 #[cfg(test)]
@@ -124,15 +129,18 @@ mod tests {
     }
 
     #[test]
-    fn a_seal_of_any_length_is_plain_aes_gcm() {
-        use aes_gcm::{AeadInOut, Aes128Gcm, KeyInit};
-        let (mut sealer, plain) = (Sealer::new([3; 16]), Aes128Gcm::new(&[3; 16].into()));
-        for len in (0..400).step_by(8) {
-            let (mut sealed, mut expected) = (vec![7; len + TAG_LEN], vec![7; len]);
+    fn a_seal_of_any_length_opens_and_covers_every_byte() {
+        let mut sealer = sealer(0);
+        for len in (0..200).step_by(8) {
+            let mut sealed = vec![7; len + TAG_LEN];
             let nonce = nonce(Place::Cell(1), sealer.seal(Place::Cell(1), &mut sealed).unwrap());
-            let tag = plain.encrypt_inout_detached(&nonce.into(), &[], (&mut expected[..]).into());
-            assert_eq!(sealed, [&expected[..], &tag.unwrap()].concat());
-            assert!(sealer.decrypt(&nonce, &mut sealed) && sealed[..len] == vec![7; len]);
+            assert!(!sealed.as_chunks().0.contains(&[7; 8]));
+            for at in 0..sealed.len() {
+                let mut changed = sealed.clone();
+                changed[at] ^= 1;
+                assert!(!sealer.decrypt(nonce, &mut changed), "byte {at} of {len}");
+            }
+            assert!(sealer.decrypt(nonce, &mut sealed) && sealed[..len] == vec![7; len]);
         }
     }
 

@@ -1,20 +1,23 @@
 //! Sealed values of any size, in heap slots.
 
+use sealkv_boundary::prefetch::Prefetches;
+
 use crate::Fault;
 use crate::blocks::BlockStore;
 use crate::heap::Slot;
+use crate::recent::Recent;
 use crate::seal::{PLACE_BITS, Place, VERSION_BITS};
 
-/// How much of a value is prefetched for a later request: three cache lines.
-const PREFETCH_LEN: usize = 192;
+/// How much of a value is prefetched for a later request: five cache lines or so.
+const PREFETCH_LEN: usize = 320;
 /// A word-by-word copy has few cache misses in flight, so a read of more than this prefetches first.
 const LONG: usize = 512;
 
 /// A slot, and the version that a value was sealed with there. It opens no other value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Handle {
-    slot: Slot,
-    version: u64,
+    pub(crate) slot: Slot,
+    pub(crate) version: u64,
 }
 
 impl Handle {
@@ -52,24 +55,10 @@ impl UnsealBuffer {
 
     fn take(&mut self, len: usize) -> &mut [u8] {
         if self.0.len() < len {
-            return self.grow(len);
+            self.0.resize(len.next_power_of_two(), 0);
         }
         &mut self.0[..len]
     }
-
-    #[cold]
-    fn grow(&mut self, len: usize) -> &mut [u8] {
-        self.0.resize(len.next_power_of_two(), 0);
-        &mut self.0[..len]
-    }
-}
-
-/// Copies `parts` into `rest`, one after another, and pads it with zeros.
-fn join(mut rest: &mut [u8], parts: &[&[u8]]) {
-    for part in parts {
-        rest.split_off_mut(..part.len()).expect("the parts fit the slot").copy_from_slice(part);
-    }
-    rest.fill(0);
 }
 
 pub(crate) fn write(
@@ -79,7 +68,11 @@ pub(crate) fn write(
     parts: &[&[u8]],
 ) -> Result<Handle, Fault> {
     let sealed = buffer.take(slot.sealed_len());
-    join(&mut sealed[..slot.capacity()], parts);
+    let mut rest = &mut sealed[..slot.capacity()];
+    for part in parts {
+        rest.split_off_mut(..part.len()).expect("the parts fit the slot").copy_from_slice(part);
+    }
+    rest.fill(0);
     let version = store.sealer.seal(Place::Slot(slot.to_bits()), sealed)?;
     store.pages.region.write(slot.offset(), sealed);
     Ok(Handle { slot, version })
@@ -87,16 +80,32 @@ pub(crate) fn write(
 
 pub(crate) fn read<'a>(
     store: &BlockStore,
+    recent: &Recent,
     buffer: &'a mut UnsealBuffer,
-    Handle { slot, version }: Handle,
+    handle @ Handle { slot, version }: Handle,
 ) -> Result<&'a [u8], Fault> {
+    if let Some(value) = recent.get(handle) {
+        let copy = buffer.take(value.len());
+        copy.copy_from_slice(value);
+        return Ok(copy);
+    }
     if slot.sealed_len() > LONG {
-        store.pages.region.prefetch(slot.offset(), slot.sealed_len().min(8 * LONG));
+        store.pages.region.prefetch(
+            &mut Prefetches::<1>::default(),
+            slot.offset(),
+            slot.sealed_len().min(8 * LONG),
+        );
     }
     let sealed = store.pages.region.read(slot.offset(), buffer.take(slot.sealed_len()));
     store.sealer.open(Place::Slot(slot.to_bits()), version, sealed)
 }
 
-pub(crate) fn prefetch(store: &BlockStore, slot: Slot) {
-    store.pages.region.prefetch(slot.offset(), slot.sealed_len().min(PREFETCH_LEN));
+pub(crate) fn prefetch<const N: usize>(
+    store: &BlockStore,
+    handles: impl IntoIterator<Item = Handle>,
+) {
+    let ahead = &mut Prefetches::<N>::default();
+    for Handle { slot, .. } in handles {
+        store.pages.region.prefetch(ahead, slot.offset(), slot.sealed_len().min(PREFETCH_LEN));
+    }
 }

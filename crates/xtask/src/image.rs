@@ -109,9 +109,18 @@ pub fn cargo_for_sgx(root: &Path, subcommand: &str, options: &Options) -> Result
     let mut cargo = cargo_in(root, subcommand);
     cargo.args(["--package=sealkv-enclave", "--profile=enclave", "--target", TARGET]);
     cargo.args(["-Zbuild-std=std,panic_abort", "-Zbuild-std-features="]);
+    narrow_copies(&mut cargo, "sealkv-secure-cache");
     cargo.env("RUSTC_BOOTSTRAP", "1").env("__CARGO_TESTS_ONLY_SRC_ROOT", library);
     cargo.env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f")).env("CARGO_INCREMENTAL", "0");
     Ok(cargo)
+}
+
+/// Keeps a package's copies to 128 bits. With wider ones, each block of the memory's cipher waits for
+/// a store, and it runs at a third of its speed. Other packages gain from them.
+pub fn narrow_copies(cargo: &mut Command, package: &str) {
+    let flags = r#"["-Ctarget-feature=+prefer-128-bit"]"#;
+    cargo.arg(format!("--config=profile.enclave.package.{package}.rustflags={flags}"));
+    cargo.arg("-Zprofile-rustflags").env("RUSTC_BOOTSTRAP", "1");
 }
 
 fn build_in(root: &Path, target: &Path, options: &Options) -> Result<PathBuf> {

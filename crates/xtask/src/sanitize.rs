@@ -16,5 +16,7 @@ pub fn run() -> Result<()> {
     test.args(PACKAGES.map(|package| format!("--package={package}")));
     test.env("CARGO_TARGET_DIR", target().join("sanitize"));
     // The flag is unstable, but its runtime comes with the stable compiler.
-    test.env("RUSTC_BOOTSTRAP", "1").env("RUSTFLAGS", "-Zsanitizer=address").run()
+    test.env("RUSTC_BOOTSTRAP", "1")
+        .env("RUSTFLAGS", "-Zsanitizer=address -Ctarget-feature=+aes")
+        .run()
 }

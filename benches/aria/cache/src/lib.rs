@@ -19,6 +19,8 @@ mod heap;
 mod keys;
 #[path = "../../../../crates/secure-cache/src/pages.rs"]
 mod pages;
+#[path = "../../../../crates/secure-cache/src/recent.rs"]
+mod recent;
 #[path = "../../../../crates/secure-cache/src/seal.rs"]
 #[allow(dead_code)]
 mod seal;
@@ -29,7 +31,7 @@ mod tree;
 
 pub use blocks::{BLOCK_LEN, Block, BlockArray};
 pub use cache::{LargeBlock, SecureCache, Stats};
-pub use config::{BOOKKEEPING_PER_CHUNK, Config, PREFETCH_BATCH};
+pub use config::{BOOKKEEPING_PER_CHUNK, Config, PREFETCH_BATCH, PREFETCH_DISTANCE};
 pub use error::{Error, Fault};
 pub use heap::{LARGE_BLOCK_LENS, MAX_SEALED_LEN, Need, Slot};
 pub use keys::{KeyedHash, RootKey};

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use sealkv_bench_cache::Error;
 use sealkv_boundary::memory::{CHUNK_LEN, ChunkSource, Region, WORD_LEN};
+use sealkv_boundary::prefetch::Prefetches;
 
 use super::TAMPERED;
 
@@ -78,7 +79,7 @@ impl Arena {
     #[inline]
     pub fn prefetch(&self, offset: usize, len: usize) {
         if self.check(offset, len).is_ok() {
-            self.region.prefetch(offset, len.min(MOST_PREFETCHED));
+            self.region.prefetch(&mut Prefetches::<1>::default(), offset, len.min(MOST_PREFETCHED));
         }
     }
 

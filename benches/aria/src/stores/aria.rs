@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use sealkv_bench_cache::{CounterTree, Error};
 use sealkv_boundary::memory::{ChunkSource, WORD_LEN};
-use sealkv_boundary::prefetch::prefetch;
+use sealkv_boundary::prefetch::{Prefetches, prefetch};
 
 use super::arena::Arena;
 use super::chain::{self, HEAD_LEN, Head, MAC_LEN, Sealer, check_mac};
@@ -168,7 +168,7 @@ impl Store for Aria {
         };
         chain::walk_ahead(arena, keys, MAC_LEN, first, |head| {
             if head.ticket < u64::from(*counters) {
-                tree.prefetch(head.ticket * STRIDE);
+                tree.prefetch(&mut Prefetches::<4>::default(), head.ticket * STRIDE);
             }
         })
     }

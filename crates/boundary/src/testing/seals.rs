@@ -1,6 +1,6 @@
 //! Finding a key and nonce that seal twice.
 //!
-//! GCM's tag for an empty message depends on the key and the nonce alone. So that tag stands for
+//! The tag for an empty message depends on the key and the nonce alone. So that tag stands for
 //! the pair, and no key has to leave its cipher.
 
 use std::cell::RefCell;

@@ -76,13 +76,12 @@ impl Node<'_> {
     /// The child of an inner node that holds `rank`, and the rank within it. The rank after the
     /// last is in the last child.
     pub fn select(self, rank: u32) -> (usize, u32) {
-        let (mut index, mut sum, mut before) = (0, 0u32, 0u32);
-        for &count in &self.column(COUNTS)[..self.rows() - 1] {
-            sum = sum.wrapping_add(u32::from_le_bytes(count));
-            index += usize::from(sum <= rank);
-            before = std::hint::select_unpredictable(sum <= rank, sum, before);
-        }
-        (index, rank - before)
+        let (mut left, last) = (rank, self.rows() - 1);
+        // Lists grow at their ends, so the rank after all is not searched for.
+        let counts = if rank == u32::MAX { &[] } else { &self.column(COUNTS)[..last] };
+        let holds =
+            |&count| left.checked_sub(u32::from_le_bytes(count)).map(|it| left = it).is_none();
+        (counts.iter().position(holds).unwrap_or(last), left)
     }
 
     /// How many leading bytes the probe shares with the node's prefix and what follows it, up to

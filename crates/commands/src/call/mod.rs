@@ -105,6 +105,13 @@ pub enum Awaited {
     List,
 }
 
+impl Usage {
+    fn count_read(&mut self, is_hit: bool) -> bool {
+        *if is_hit { &mut self.hits } else { &mut self.misses } += 1;
+        is_hit
+    }
+}
+
 impl Environment {
     /// `budget` pays for working memory whose size a client chooses.
     pub fn new(budget: Budget, committer: Arc<Committer>) -> Self {
@@ -165,10 +172,7 @@ impl<'a> Call<'a, '_> {
     pub(crate) fn lookup(&mut self, position: usize) -> Outcome<(Entry<'_>, &mut Output)> {
         let key = self.key(position);
         let mut entry = self.keyspace.entry(key)?;
-        if entry.exists() {
-            self.usage.hits += 1;
-        } else {
-            self.usage.misses += 1;
+        if !self.usage.count_read(entry.exists()) {
             self.usage.effort += entry.notify(Notifications::KEY_MISS, "keymiss");
         }
         Ok((entry, self.out))
@@ -176,10 +180,7 @@ impl<'a> Call<'a, '_> {
 
     /// Counts a read of the key at `position`, that did not go through [`Self::lookup`].
     pub(crate) fn count_read(&mut self, position: usize, is_hit: bool) {
-        if is_hit {
-            self.usage.hits += 1;
-        } else {
-            self.usage.misses += 1;
+        if !self.usage.count_read(is_hit) {
             self.notify(Notifications::KEY_MISS, "keymiss", position);
         }
     }

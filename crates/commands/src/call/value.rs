@@ -7,7 +7,6 @@ use crate::failure::Outcome;
 use crate::output::Output;
 
 /// A key that has been looked up, with its value if it has one.
-#[expect(clippy::large_enum_variant, reason = "a box would cost each request an allocation")]
 pub(crate) enum Value<'a, 'e> {
     Ordinary(Entry<'a>),
     Oblivious(&'a mut oram::Entry<'e>),

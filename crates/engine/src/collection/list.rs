@@ -24,7 +24,8 @@ impl Collection<'_> {
             Rows::Packed(packed) => packed.write(packed.span_of(rank..rank), element, &[]),
             &mut Rows::Trees(trees) => self.note_insertion(keyspace, rank, |keyspace| {
                 let Storage { cache, forest, .. } = &mut keyspace.shard(self.key).storage;
-                Ok(forest.insert_at(cache, trees.main, rank as u64, 0, [element, &[]])?)
+                let rank = if rank == self.len { u64::MAX } else { rank as u64 };
+                Ok(forest.insert_at(cache, trees.main, rank, 0, [element, &[]])?)
             })?,
         }
         self.note_change(1, 0);

@@ -55,7 +55,17 @@ enum Guards<'s> {
 impl Partition {
     /// A keyspace that holds no lock yet.
     pub fn keyspace(&self) -> Keyspace<'_> {
-        Keyspace::new(self)
+        Keyspace {
+            partition: self,
+            shard_count: self.shard_count(),
+            held: Shards::default(),
+            guards: Guards::Many(Vec::new()),
+            oblivious: Vec::new(),
+            now: self.time(),
+            work: 0,
+            unsaved_trees: Vec::new(),
+            journal: None,
+        }
     }
 
     /// A keyspace that holds every lock. [`Self::all_shards`] is enough for a command, and leaves
@@ -68,21 +78,6 @@ impl Partition {
 }
 
 impl<'s> Keyspace<'s> {
-    #[inline]
-    fn new(partition: &'s Partition) -> Self {
-        Self {
-            partition,
-            shard_count: partition.shard_count(),
-            held: Shards::default(),
-            guards: Guards::Many(Vec::new()),
-            oblivious: Vec::new(),
-            now: partition.time(),
-            work: 0,
-            unsaved_trees: Vec::new(),
-            journal: None,
-        }
-    }
-
     /// The partition.
     pub fn partition(&self) -> &'s Partition {
         self.partition
@@ -98,13 +93,6 @@ impl<'s> Keyspace<'s> {
     pub fn hold(&mut self, shards: Shards) {
         if shards != self.held {
             self.relock(shards, false);
-        }
-    }
-
-    /// Unless this shard is among those held, holds it alone.
-    pub(crate) fn ensure_held(&mut self, number: usize) {
-        if !self.held.contains(number) {
-            self.hold(Shards::only(number));
         }
     }
 

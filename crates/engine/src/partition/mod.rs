@@ -188,6 +188,11 @@ impl Partition {
         self.fault.get_or_init(|| fault);
     }
 
+    /// Fails if it has stopped.
+    pub fn check(&self) -> Result<(), Error> {
+        self.fault.get().map_or(Ok(()), |&fault| Err(Error::Stopped(fault)))
+    }
+
     #[cold]
     pub(crate) fn stopped(&self, fault: Fault) -> Error {
         self.stop(fault);

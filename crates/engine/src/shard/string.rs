@@ -99,13 +99,19 @@ impl Entry<'_> {
     /// Replaces whatever the key holds.
     #[inline(always)]
     pub fn set_string(self, bytes: &[u8], deadline: Option<UnixMillis>) -> Result<()> {
-        self.journaled(Op::String, encode_deadline(deadline), bytes, |entry| {
-            if bytes.len() <= MAX_SHORT_LEN {
-                entry.put(Head { layout: Layout::ShortString, deadline }, bytes, New::Own)
-            } else {
-                entry.set_long_string(bytes, deadline)
-            }
-        })
+        self.journaled(
+            Op::String,
+            encode_deadline(deadline),
+            bytes,
+            #[inline(always)]
+            |entry| {
+                if bytes.len() <= MAX_SHORT_LEN {
+                    entry.put(Head { layout: Layout::ShortString, deadline }, bytes, New::Own)
+                } else {
+                    entry.set_long_string(bytes, deadline)
+                }
+            },
+        )
     }
 
     /// Overwrites the string at `offset`, first extending it with zeros if need be. A missing key

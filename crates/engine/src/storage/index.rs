@@ -17,7 +17,8 @@ pub(crate) enum Index {
 /// The verified result of a look-up in either index.
 pub(crate) enum Lookup<'a> {
     Hash(sealkv_hash_index::Entry<'a>),
-    Ordered(OpenEntry<'a>),
+    /// Boxed, so that the commoner kind is quick to move.
+    Ordered(Box<OpenEntry<'a>>),
     /// In an ordered table that has no tree yet.
     NoTree(&'a mut Option<Tree>, &'a mut Storage, &'a [u8]),
 }
@@ -36,7 +37,8 @@ impl Index {
                 Lookup::Hash(index.entry(&mut storage.cache, &mut storage.scratch, key.into())?)
             }
             Self::Ordered(Some(tree)) => {
-                Lookup::Ordered(storage.forest.entry(&mut storage.cache, *tree, key.bytes)?.open()?)
+                let entry = storage.forest.entry(&mut storage.cache, *tree, key.bytes)?;
+                Lookup::Ordered(entry.open()?.into())
             }
             Self::Ordered(root) => {
                 storage.cache.check()?;
@@ -104,7 +106,7 @@ impl Lookup<'_> {
     pub fn put(self, marks: Marks, payload: [&[u8]; 2]) -> Result<()> {
         match self {
             Self::Hash(entry) => entry.put(marks, payload)?,
-            Self::Ordered(entry) => entry.put(marks, payload)?,
+            Self::Ordered(entry) => _ = entry.into_entry().put(marks, payload)?,
             Self::NoTree(root, Storage { cache, forest, .. }, key) => {
                 let tree = *root.insert(forest.create(cache)?);
                 forest.entry(cache, tree, key)?.put(marks, payload)?;
@@ -116,7 +118,7 @@ impl Lookup<'_> {
     pub fn remove(self) -> Result<()> {
         match self {
             Self::Hash(entry) => entry.remove()?,
-            Self::Ordered(entry) => entry.remove()?,
+            Self::Ordered(entry) => _ = entry.into_entry().remove()?,
             Self::NoTree(..) => {}
         }
         Ok(())
@@ -126,7 +128,7 @@ impl Lookup<'_> {
     pub fn vacate(self) -> Result<Self> {
         Ok(match self {
             Self::Hash(entry) => Self::Hash(entry.vacate()?),
-            Self::Ordered(entry) => Self::Ordered(entry.vacate()?),
+            Self::Ordered(entry) => Self::Ordered(entry.vacate()?.into()),
             Self::NoTree(..) => self,
         })
     }

@@ -65,9 +65,8 @@ impl Buckets {
 
     /// Starts fetching the path to `leaf` into the CPU's cache.
     pub fn prefetch(&self, leaf: u64) {
-        for level in self.top_levels..self.leaves.ilog2() as usize + 1 {
-            self.sealed.prefetch(place(leaf, level) - (1 << self.top_levels));
-        }
+        let levels = self.top_levels..self.leaves.ilog2() as usize + 1;
+        self.sealed.prefetch(levels.map(|level| place(leaf, level) - (1 << self.top_levels)));
     }
 
     /// Opens the path to `leaf`.

@@ -7,7 +7,7 @@ mod frames;
 use std::sync::Arc;
 
 use sealkv_boundary::memory::ChunkSource;
-use sealkv_boundary::prefetch::prefetch_one;
+use sealkv_boundary::prefetch::Prefetches;
 
 use crate::keys::Purpose;
 use crate::pages::{PAGE_LEN, PageNumber, Pages};
@@ -141,12 +141,7 @@ impl BlockStore {
     }
 
     pub fn read(&mut self, array: &BlockArray, index: usize) -> Result<&Block, Fault> {
-        let location = array.locate(index);
-        let number = self.frames.number_of(location.counter);
-        if self.frames.get(number).location.counter != location.counter {
-            return self.load(number, location);
-        }
-        Ok(&self.frames.get(number).block)
+        self.fetch(array.locate(index)).map(|number| &self.frames.get(number).block)
     }
 
     pub fn write(&mut self, array: &BlockArray, index: usize, block: &Block) -> Result<(), Fault> {
@@ -165,34 +160,44 @@ impl BlockStore {
         index: usize,
         edit: impl FnOnce(&mut Block),
     ) -> Result<(), Fault> {
-        let location = array.locate(index);
+        self.fetch(array.locate(index)).and_then(|number| self.change(number, edit))
+    }
+
+    /// The frame that holds a block, once it is loaded.
+    fn fetch(&mut self, location: Location) -> Result<usize, Fault> {
         let number = self.frames.number_of(location.counter);
         if self.frames.get(number).location.counter != location.counter {
             self.load(number, location)?;
         }
-        self.change(number, edit)
+        Ok(number)
     }
 
-    /// Prefetches all that reading a block may touch.
-    pub fn prefetch(&self, array: &BlockArray, index: usize) {
-        let location = array.locate(index);
-        prefetch_one(self.frames.get(self.frames.number_of(location.counter)));
-        if self.frames.are_shared() {
-            self.pages.region.prefetch(location.offset(), SEALED_LEN);
-            self.tree.prefetch(location.counter);
+    /// Prefetches all that reading these blocks may touch.
+    pub fn prefetch<const N: usize>(
+        &self,
+        array: &BlockArray,
+        indexes: impl Iterator<Item = usize>,
+    ) {
+        let ahead = &mut Prefetches::<N>::default();
+        for location in indexes.map(|index| array.locate(index)) {
+            ahead.add(self.frames.get(self.frames.number_of(location.counter)));
+            if self.frames.are_shared() {
+                self.pages.region.prefetch(ahead, location.offset(), SEALED_LEN);
+                self.tree.prefetch(ahead, location.counter);
+            }
         }
     }
 
     /// Reads a block from untrusted memory, verifies it, and only then puts it in its frame.
     #[cold]
-    fn load(&mut self, number: usize, location: Location) -> Result<&Block, Fault> {
+    fn load(&mut self, number: usize, location: Location) -> Result<(), Fault> {
         self.evict(number)?;
         let (version, mut sealed) = (self.tree.get(location.counter)?, [0; SEALED_LEN]);
         let sealed = self.pages.region.read(location.offset(), &mut sealed);
         let block = self.sealer.open(Place::Block(location.counter), version, sealed)?;
         let block = *block.first_chunk().expect("a whole block was read");
         *self.frames.get_mut(number) = Frame { location, state: State::Unchanged, block };
-        Ok(&self.frames.get(number).block)
+        Ok(())
     }
 
     /// Empties a frame, writing its block back if it is dirty.

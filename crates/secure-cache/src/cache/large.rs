@@ -5,6 +5,8 @@
 
 use std::num::NonZeroU32;
 
+use sealkv_boundary::prefetch::Prefetches;
+
 use super::SecureCache;
 use crate::Error;
 use crate::heap::{LARGE_BLOCK_LENS, Slot};
@@ -84,7 +86,8 @@ impl SecureCache {
 
     /// Prefetches a large block and its version.
     pub fn prefetch_large(&self, block: LargeBlock) {
-        self.store.pages.region.prefetch(block.offset(), block.len());
-        self.store.tree.prefetch(self.heap.counter_of(block.offset(), block.len()));
+        let ahead = &mut Prefetches::<4>::default();
+        self.store.pages.region.prefetch(ahead, block.offset(), block.len());
+        self.store.tree.prefetch(ahead, self.heap.counter_of(block.offset(), block.len()));
     }
 }

@@ -11,6 +11,7 @@ use crate::config::Config;
 use crate::error::{Error, Fault};
 use crate::heap::{Heap, Need, Slot};
 use crate::keys::RootKey;
+use crate::recent::Recent;
 use crate::sealed::{self, Handle, UnsealBuffer};
 use crate::tree::TreeStats;
 pub use large::LargeBlock;
@@ -24,6 +25,7 @@ const BYTES_PER_STEP: usize = 8;
 pub struct SecureCache {
     store: BlockStore,
     heap: Heap,
+    recent: Box<Recent>,
     /// Where a value is encrypted before it is copied out.
     sealing: UnsealBuffer,
     fault: Option<Fault>,
@@ -49,6 +51,7 @@ impl SecureCache {
         Self {
             store: BlockStore::new(key, shard, memory, config),
             heap: Heap::new(),
+            recent: Recent::new(),
             sealing: UnsealBuffer::default(),
             fault: None,
             work: 0,
@@ -107,9 +110,8 @@ impl SecureCache {
         index: usize,
         block: &Block,
     ) -> Result<(), Error> {
-        self.check()?;
         self.count_access(BLOCK_LEN);
-        self.store.write(array, index, block).map_err(|fault| stop(&mut self.fault, fault))
+        self.guard(|cache| Ok(cache.store.write(array, index, block)?))
     }
 
     /// As [`Self::write_block`], for a change to the current contents.
@@ -119,13 +121,16 @@ impl SecureCache {
         index: usize,
         edit: impl FnOnce(&mut Block),
     ) -> Result<(), Error> {
-        self.check()?;
-        self.store.edit(array, index, edit).map_err(|fault| stop(&mut self.fault, fault))
+        self.guard(|cache| Ok(cache.store.edit(array, index, edit)?))
     }
 
-    /// Prefetches a block and its version.
-    pub fn prefetch_block(&self, array: &BlockArray, index: usize) {
-        self.store.prefetch(array, index);
+    /// Prefetches blocks and their versions, `N` addresses at a time.
+    pub fn prefetch_blocks<const N: usize>(
+        &self,
+        array: &BlockArray,
+        indexes: impl IntoIterator<Item = usize>,
+    ) {
+        self.store.prefetch::<N>(array, indexes.into_iter());
     }
 
     /// Finds room for a value of `len` bytes, at most [`MAX_SEALED_LEN`](crate::MAX_SEALED_LEN).
@@ -183,10 +188,8 @@ impl SecureCache {
     /// Seals `parts`, joined and padded with zeros, into `slot`. The caller must discard any
     /// earlier handle to the slot: the host could restore the old bytes, and it would accept them.
     pub fn write_sealed(&mut self, slot: Slot, parts: &[&[u8]]) -> Result<Handle, Error> {
-        self.check()?;
         self.count_access(slot.capacity());
-        sealed::write(&mut self.store, &mut self.sealing, slot, parts)
-            .map_err(|fault| stop(&mut self.fault, fault))
+        self.guard(|it| Ok(sealed::write(&mut it.store, &mut it.sealing, slot, parts)?))
     }
 
     /// Verifies and decrypts a value, padding included, into `buffer`.
@@ -197,12 +200,23 @@ impl SecureCache {
     ) -> Result<&'a [u8], Error> {
         self.check()?;
         self.count_access(handle.slot().capacity());
-        sealed::read(&self.store, buffer, handle).map_err(|fault| stop(&mut self.fault, fault))
+        sealed::read(&self.store, &self.recent, buffer, handle)
+            .map_err(|fault| stop(&mut self.fault, fault))
     }
 
-    /// Prefetches the start of a sealed value. The CPU's own prefetcher takes over on a long one.
-    pub fn prefetch_slot(&self, slot: Slot) {
-        sealed::prefetch(&self.store, slot);
+    /// Prepares for reading a few values, so that their cache misses and their checks overlap.
+    pub fn open_ahead(&mut self, handles: &[Handle]) -> Result<(), Error> {
+        self.guard(|cache| Ok(cache.recent.open(&cache.store, handles)?))
+    }
+
+    /// A value that was opened ahead, if it is still here.
+    pub fn opened(&self, handle: Handle) -> Option<&[u8]> {
+        self.recent.get(handle).filter(|_| self.fault.is_none())
+    }
+
+    /// Prefetches the start of each sealed value. The CPU's own prefetcher takes over on a long one.
+    pub fn prefetch_values(&self, handles: impl IntoIterator<Item = Handle>) {
+        sealed::prefetch::<8>(&self.store, handles);
     }
 
     /// Why the cache stopped, if it has.
@@ -244,10 +258,9 @@ impl SecureCache {
         operation: impl FnOnce(&mut Self) -> Result<T, Error>,
     ) -> Result<T, Error> {
         self.check()?;
-        operation(self).inspect_err(|error| {
-            if let Error::Stopped(fault) = error {
-                self.fault = Some(*fault);
-            }
+        operation(self).map_err(|error| match error {
+            Error::Stopped(fault) => stop(&mut self.fault, fault),
+            other => other,
         })
     }
 }

@@ -43,23 +43,23 @@ impl Need {
     }
 
     pub(super) fn add(&mut self, class: Class, count: usize) {
-        match self.slots.iter_mut().find(|(listed, _)| *listed == class) {
-            Some((_, total)) => *total += count,
+        match self.total(class) {
+            Some(total) => *total += count,
             None => self.slots.push((class, count)),
         }
     }
 
     /// The reverse of [`Self::consume`].
     pub(super) fn restore(&mut self, class: Class) {
-        if let Some((_, total)) = self.slots.iter_mut().find(|(listed, _)| *listed == class) {
-            *total += 1;
-        }
+        self.total(class).into_iter().for_each(|total| *total += 1);
     }
 
     /// Removes one slot from the list, if it is listed.
     pub(super) fn consume(&mut self, class: Class) {
-        if let Some((_, total)) = self.slots.iter_mut().find(|(listed, _)| *listed == class) {
-            *total = total.saturating_sub(1);
-        }
+        self.total(class).into_iter().for_each(|total| *total = total.saturating_sub(1));
+    }
+
+    fn total(&mut self, class: Class) -> Option<&mut usize> {
+        self.slots.iter_mut().find(|(listed, _)| *listed == class).map(|(_, total)| total)
     }
 }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use cmac::{KeyInit, Mac};
 use sealkv_boundary::memory::{ChunkSource, Refused, Region};
+use sealkv_boundary::prefetch::Prefetches;
 use subtle::ConstantTimeEq;
 
 use super::layout::{ENTRY_LEN, Layout, NodeId};
@@ -48,7 +49,7 @@ struct Anchor {
 /// Where a verified leaf is.
 enum Leaf {
     Cached(Frame),
-    /// At the start of `path`, because super::swapping is stopped.
+    /// At the start of `path`, because swapping is stopped.
     Held(Anchor),
 }
 
@@ -116,7 +117,7 @@ impl CounterTree {
         let (leaf, position) = self.layout.leaf_of(counter);
         let found = self.cache.find(leaf);
         self.count_lookup(leaf, found.is_some());
-        let frame = match self.fetch(leaf, found)? {
+        let frame = match found.map_or_else(|| self.miss(leaf), |it| Ok(Leaf::Cached(it)))? {
             Leaf::Cached(frame) => frame,
             Leaf::Held(_) => return Ok(u64::from_le_bytes(self.path.as_chunks().0[position])),
         };
@@ -128,7 +129,7 @@ impl CounterTree {
     pub fn set(&mut self, counter: u64, version: u64) -> Result<(), Fault> {
         let (leaf, position) = self.layout.leaf_of(counter);
         let version = version.to_le_bytes();
-        match self.fetch(leaf, self.cache.find(leaf))? {
+        match self.cache.find(leaf).map_or_else(|| self.miss(leaf), |it| Ok(Leaf::Cached(it)))? {
             Leaf::Cached(frame) => {
                 self.cache.bytes_mut(frame).as_chunks_mut().0[position] = version
             }
@@ -141,11 +142,11 @@ impl CounterTree {
     }
 
     /// Prefetches a counter's leaf: in the node cache and, once that is full, in untrusted memory.
-    pub fn prefetch(&self, counter: u64) {
+    pub fn prefetch<const N: usize>(&self, ahead: &mut Prefetches<N>, counter: u64) {
         let (leaf, position) = self.layout.leaf_of(counter);
-        self.cache.prefetch(leaf, position * VERSION_LEN);
+        self.cache.prefetch(ahead, leaf, position * VERSION_LEN);
         if self.cache.is_full() {
-            self.region.prefetch(self.layout.offset(leaf), self.layout.node_len());
+            self.region.prefetch(ahead, self.layout.offset(leaf), self.layout.node_len());
         }
     }
 
@@ -166,13 +167,6 @@ impl CounterTree {
         self.stats.misses += u64::from(!hit);
         if self.cache.is_full() && self.swap.observe(leaf, hit) {
             self.choose_pinned_level();
-        }
-    }
-
-    fn fetch(&mut self, leaf: NodeId, found: Option<Frame>) -> Result<Leaf, Fault> {
-        match found {
-            Some(frame) => Ok(Leaf::Cached(frame)),
-            None => self.miss(leaf),
         }
     }
 

@@ -2,7 +2,7 @@
 //!
 //! A hit changes no bookkeeping, which is why Aria prefers FIFO to LRU.
 
-use sealkv_boundary::prefetch::prefetch_one;
+use sealkv_boundary::prefetch::Prefetches;
 
 use super::layout::NodeId;
 
@@ -66,11 +66,11 @@ impl NodeCache {
     }
 
     /// Prefetches byte `at` of the first frame in a node's hash chain, which is usually its own.
-    pub fn prefetch(&self, node: NodeId, at: usize) {
+    pub fn prefetch<const N: usize>(&self, ahead: &mut Prefetches<N>, node: NodeId, at: usize) {
         let frame = self.chains[self.chain(node)] as usize;
         if let Some(info) = self.frames.get(frame) {
-            prefetch_one(info);
-            prefetch_one(&self.nodes[frame * self.node_len + at]);
+            ahead.add(info);
+            ahead.add(&self.nodes[frame * self.node_len + at]);
         }
     }
 

@@ -7,7 +7,7 @@
 use std::sync::Arc;
 
 use sealkv_commands::failure::{Failure, Outcome};
-use sealkv_engine::{Data, Error, Keyspace};
+use sealkv_engine::{Error, Keyspace};
 
 use crate::pubsub::Outbox;
 use crate::state::State;
@@ -50,11 +50,8 @@ impl Context<'_, '_> {
             self.out.roll_back(start);
         }
         self.state.end_transaction(shared, self.keyspace, keeps)?;
-        self.keyspace
-            .partition()
-            .fault()
-            .map_or(outcome, |it| Err(Error::Stopped(it).into()))
-            .map_err(for_good)
+        self.keyspace.partition().check()?;
+        outcome.map_err(for_good)
     }
 }
 

@@ -12,7 +12,7 @@ use sealkv_commands::arguments::database;
 use sealkv_commands::failure::{DISK_FULL, Failure, KEY_TOO_LONG, Outcome, wrong_arity};
 use sealkv_commands::spec::{Flags, flag};
 use sealkv_commands::{Output, oblivious};
-use sealkv_engine::{Data, Database, Error, Keyspace, MAX_KEY_LEN, Partition, Shards};
+use sealkv_engine::{Database, Error, Keyspace, MAX_KEY_LEN, Partition, Shards};
 use sealkv_resp::{Args, Protocol, Reply};
 
 pub(crate) use waiters::Waiters;
@@ -66,11 +66,11 @@ impl Dispatcher<'_, '_> {
     /// Answers a request that names no command.
     #[cold]
     pub fn reject_unknown(&mut self, args: Args<'_>, out: &mut Output) {
-        let fault = self.keyspace.partition().fault();
+        let fault = self.keyspace.partition().check().err();
         // A web page can make a browser post to this port, and the lines of its body would be commands.
         let is_http = [&b"post"[..], b"host:"].iter().any(|it| args.at(0).eq_ignore_ascii_case(it));
         self.state.closing = is_http && fault.is_none();
-        let why = fault.map_or_else(|| errors::unknown(args), |it| Error::Stopped(it).into());
+        let why = fault.map_or_else(|| errors::unknown(args), Failure::from);
         self.reject(None, &why, out);
     }
 
@@ -83,9 +83,7 @@ impl Dispatcher<'_, '_> {
         protocol: Protocol,
     ) -> Outcome<Admitted> {
         let (command, partition) = (&request.row.command, self.keyspace.partition());
-        if let Some(fault) = partition.fault() {
-            return Err(Error::Stopped(fault).into());
-        }
+        partition.check()?;
         self.state.last_command = command.name;
         if !command.accepts(request.args.len()) {
             return Err(wrong_arity(command.name));
@@ -159,9 +157,8 @@ impl Dispatcher<'_, '_> {
             }
             self.serve_waiters();
             // Another worker may have stopped the store, or changed the policy, before the locks came.
-            if let Some(fault) = partition.fault() {
-                return Err(Error::Stopped(fault).into());
-            } else if oblivious::applies(partition, db, command) != is_oblivious {
+            partition.check()?;
+            if oblivious::applies(partition, db, command) != is_oblivious {
                 return Err(oblivious::INDEX_CHANGED);
             }
             self.perform(request, admitted, out);

@@ -8,7 +8,7 @@ use anyhow::Result;
 use super::client::Load;
 use super::process::{Cores, cores};
 use super::{Options, Programs};
-use crate::image::FEATURES;
+use crate::image::{FEATURES, narrow_copies};
 use crate::shell::{Run, cargo, say, target};
 
 /// Has `malloc` take all its memory from one range, on huge pages, as the host does for the image.
@@ -51,10 +51,13 @@ pub fn aria(experiments: &[String], keys: u64, load: Load, out: &Path) -> Result
 /// Builds a program with the image's profile and CPU features.
 fn like_the_image(package: &str) -> Result<Command> {
     let dir = target().join("like-the-image");
-    cargo("build")
+    let mut build = cargo("build");
+    narrow_copies(&mut build, "sealkv-secure-cache");
+    narrow_copies(&mut build, "sealkv-bench-cache");
+    build
         .args(["--profile=enclave", "--package", package])
         .env("CARGO_TARGET_DIR", &dir)
-        .env("CARGO_ENCODED_RUSTFLAGS", format!("-Ctarget-feature={FEATURES}"))
+        .env("CARGO_ENCODED_RUSTFLAGS", format!("-Awarnings\x1f-Ctarget-feature={FEATURES}"))
         .run()?;
     let mut program = Command::new(dir.join("enclave").join(package));
     program.env("GLIBC_TUNABLES", HUGE_PAGES);

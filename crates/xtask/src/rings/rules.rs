@@ -4,7 +4,8 @@ use super::host_access;
 use super::package::{Package, Ring};
 
 /// Third-party crates that only the core may use: ciphers, TLS and randomness.
-const CORE_ONLY: [&str; 10] = [
+const CORE_ONLY: [&str; 11] = [
+    "aegis",
     "aes",
     "cmac",
     "ctr",

@@ -5,7 +5,7 @@ use std::time::Duration;
 use sealkv_authority::{Admitted, Fresh};
 use sealkv_budget::Buffer;
 use sealkv_commands::{Output, oblivious};
-use sealkv_engine::{Data, Error};
+
 use sealkv_resp::{Args, Protocol};
 use sealkv_script::{CommandRunner, Fatal, Response};
 
@@ -91,11 +91,8 @@ impl<'b, 's> Bridge<'b, 's> {
             && self.out.len() <= self.longest
             && self.out.join(&mut self.joined);
         self.out.fault().inspect(|&fault| partition.stop(fault));
-        match partition.fault() {
-            Some(fault) => Err(Error::Stopped(fault).into()),
-            None if is_whole => Ok(()),
-            None => Err(Failure::limit("OOM the script has no room for this reply")),
-        }
+        partition.check()?;
+        is_whole.then_some(()).ok_or(Failure::limit("OOM the script has no room for this reply"))
     }
 
     /// After this, a write is not refused for the disk or the limit.

@@ -1,6 +1,5 @@
 //! Lending out a worker's interpreter, under the policy's limits.
 
-use sealkv_engine::{Data, Error};
 use sealkv_policy::ScriptLimits;
 use sealkv_script::{Cause, Interpreter, Limits};
 
@@ -25,13 +24,11 @@ pub(super) fn with_interpreter<'a, 's, T>(
     let result = work(cx, &mut interpreter, limits);
     note_steps(cx, interpreter.take_compiling_steps());
     cx.lua.0 = Some(interpreter);
-    match cx.keyspace.partition().fault() {
-        Some(fault) => Err(Error::Stopped(fault).into()),
-        None => result.map_err(|failure| match failure.cause {
-            Cause::Invalid | Cause::Raised => Failure::Made(failure.message.into()),
-            Cause::Steps | Cause::Memory | Cause::Store => Failure::Limit(failure.message.into()),
-        }),
-    }
+    cx.keyspace.partition().check()?;
+    result.map_err(|failure| match failure.cause {
+        Cause::Invalid | Cause::Raised => Failure::Made(failure.message.into()),
+        Cause::Steps | Cause::Memory | Cause::Store => Failure::Limit(failure.message.into()),
+    })
 }
 
 /// Counts steps towards the end of the transaction's slice, and of the connection's turn.
