@@ -1,5 +1,7 @@
-//! The untrusted memory that the host supplies. None of it is ever unmapped.
+//! The untrusted memory that the host supplies. None of it is ever unmapped, but the kernel gets
+//! back the pages that the enclave says are unused.
 
+use std::collections::BTreeMap;
 use std::fs::{self, File, TryLockError};
 use std::io;
 use std::ops::Range;
@@ -10,7 +12,7 @@ use std::ptr::{self, NonNull};
 use std::sync::{Arc, Mutex};
 
 use libc::{MAP_ANONYMOUS, MAP_FIXED, MAP_NORESERVE, MAP_PRIVATE, MAP_SHARED, c_int, c_void};
-use sealkv_boundary::memory::{CHUNK_LEN, Chunk, ChunkSource, Refused};
+use sealkv_boundary::memory::{CHUNK_LEN, Chunk, ChunkSource, PAGE_LEN, PageSet, Refused};
 
 use crate::stats::Gauge;
 use crate::{StartError, lock};
@@ -24,31 +26,42 @@ pub const FILE_NAME: &str = "sealkv.mem";
 /// Chunks are cut from runs of this many bytes, so that the kernel merges their mappings. It allows
 /// a process only 65,530.
 const RUN_LEN: usize = 64 * CHUNK_LEN;
+/// Each chunk that is kept from huge pages may cost two more mappings.
+const MOST_SPLIT: usize = 16_000;
 
 /// Supplies chunks for data.
 pub struct Memory {
     file: Option<File>,
-    /// It changes only under the lock.
+    /// The bytes that the enclave uses. It changes only under the lock.
     pub supplied: Arc<Gauge>,
+    chunks: Mutex<Chunks>,
+}
+
+#[derive(Default)]
+struct Chunks {
+    /// The unused pages of each that was supplied, by its address.
+    unused: BTreeMap<usize, PageSet>,
+    /// How many are partly unused, and so are kept from huge pages.
+    split: usize,
     /// Addresses that are reserved and not yet supplied.
-    run: Mutex<Range<usize>>,
+    run: Range<usize>,
 }
 
 impl Memory {
     pub fn open(dir: Option<&Path>) -> Result<Self, StartError> {
         let file = dir.map(claim).transpose()?;
-        Ok(Self { file, supplied: Arc::default(), run: Mutex::default() })
+        Ok(Self { file, supplied: Arc::default(), chunks: Mutex::default() })
     }
 
     /// The address of a new chunk.
     pub fn supply(&self) -> io::Result<usize> {
-        let mut spare = lock(&self.run);
-        let supplied = self.supplied.get();
+        let mut chunks = lock(&self.chunks);
+        let supplied = (chunks.unused.len() * CHUNK_LEN) as u64;
         if let Some(file) = &self.file {
             allocate(file, supplied)?;
         }
         // Taken, since a mapping that fails may leave a hole that is no longer ours.
-        let mut run = std::mem::take(&mut *spare);
+        let mut run = std::mem::take(&mut chunks.run);
         if run.is_empty() {
             run = reserve(RUN_LEN, CHUNK_LEN)?;
         }
@@ -64,8 +77,40 @@ impl Memory {
         // SAFETY: neither advice changes the contents. A kernel that refuses it is only slower.
         unsafe { libc::madvise(start, CHUNK_LEN, advice) };
         self.supplied.add(CHUNK_LEN as u64);
-        *spare = run.start + CHUNK_LEN..run.end;
+        chunks.run = run.start + CHUNK_LEN..run.end;
+        chunks.unused.insert(run.start, 0);
         Ok(run.start)
+    }
+
+    /// Has the kernel take these pages of the chunk at `start`. A file keeps its disk space, so
+    /// that using them again cannot fail.
+    pub fn take_back(&self, start: usize, pages: PageSet) {
+        let Chunks { unused, split, .. } = &mut *lock(&self.chunks);
+        let Some(before) = unused.get_mut(&start).map(|it| std::mem::replace(it, pages)) else {
+            return;
+        };
+        // SAFETY: the range is within a chunk, which holds no Rust object and may change at any time.
+        let advise =
+            |offset, len, advice| unsafe { libc::madvise(pointer(start + offset), len, advice) };
+        // The kernel would otherwise fill a partly used chunk again, to make a huge page of it.
+        let [was_split, is_split] = [before, pages].map(|set| set != 0 && set != PageSet::MAX);
+        *split = *split + usize::from(is_split) - usize::from(was_split);
+        if self.file.is_none() && was_split != is_split && (was_split || *split <= MOST_SPLIT) {
+            advise(
+                0,
+                CHUNK_LEN,
+                if is_split { libc::MADV_NOHUGEPAGE } else { libc::MADV_HUGEPAGE },
+            );
+        }
+        let mut left = pages;
+        while left != 0 {
+            let first = left.trailing_zeros();
+            let count = (left >> first).trailing_ones();
+            advise(first as usize * PAGE_LEN, count as usize * PAGE_LEN, libc::MADV_DONTNEED);
+            left &= PageSet::MAX.unbounded_shl(first + count);
+        }
+        let bytes = |set: PageSet| u64::from(set.count_ones()) * PAGE_LEN as u64;
+        self.supplied.add(bytes(before).wrapping_sub(bytes(pages)));
     }
 }
 
@@ -74,6 +119,10 @@ impl ChunkSource for Memory {
         let start = NonNull::new(pointer(self.supply().map_err(|_| Refused)?)).ok_or(Refused)?;
         // SAFETY: the chunk is new, aligned, and mapped for ever.
         Ok(unsafe { Chunk::from_raw(start.cast()) })
+    }
+
+    fn set_unused(&self, chunk: &Chunk, pages: PageSet) {
+        self.take_back(chunk.words().as_ptr().addr(), pages);
     }
 }
 
@@ -155,6 +204,25 @@ mod tests {
             assert!(start.is_multiple_of(CHUNK_LEN));
             gate.admit(start as u64).unwrap();
         }
+    }
+
+    #[test]
+    fn only_the_pages_that_are_named_go_back() {
+        let memory = Memory::open(None).unwrap();
+        let chunk = memory.chunk().unwrap();
+        let pages = || chunk.words().chunks(PAGE_LEN / 8);
+        pages().for_each(|page| copy_out(&[1; PAGE_LEN], page));
+        let unused = 0b1100_0000_0110_0001;
+        memory.set_unused(&chunk, unused);
+        memory.take_back(chunk.words().as_ptr().addr() + PAGE_LEN, PageSet::MAX);
+        for (number, page) in pages().enumerate() {
+            let mut bytes = vec![9; PAGE_LEN];
+            copy_in(page, &mut bytes);
+            assert!(bytes == [u8::from(unused >> number & 1 == 0); PAGE_LEN], "page {number}");
+        }
+        assert_eq!(memory.supplied.get(), 11 * PAGE_LEN as u64);
+        memory.set_unused(&chunk, 0);
+        assert_eq!(memory.supplied.get(), CHUNK_LEN as u64);
     }
 
     #[test]

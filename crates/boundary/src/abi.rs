@@ -1,13 +1,13 @@
 //! The usercalls that sealkv adds to Fortanix's, and what the enclave must check in each.
 //!
 //! Each enclave thread talks through a *mailbox*: one chunk, which holds what the enclave sends
-//! when a usercall begins and what the host answers when it returns. Every call that does not ask
-//! for a chunk takes the mailbox's address, the length of the request, and one more word, and
+//! when a usercall begins and what the host answers when it returns. Every call that is not
+//! about a chunk takes the mailbox's address, the length of the request, and one more word, and
 //! returns the length of the answer, or [`FAILED`]. The enclave must check that length against the
 //! limit for the call, and copy the answer in before it looks at it.
 
 /// The runner and the image must agree on this. It covers the usercalls and the exchange format.
-pub const VERSION: u64 = 3;
+pub const VERSION: u64 = 4;
 
 const USER_DEFINED: u64 = 0x8000_0000;
 
@@ -43,6 +43,10 @@ pub const SUBMIT: u64 = USER_DEFINED + 7;
 
 /// As [`CHUNK`], with the same checks, for a chunk whose first word is the [`crate::ticker`].
 pub const TICKER: u64 = USER_DEFINED + 8;
+
+/// Takes no mailbox, but a chunk's address and a [`crate::memory::PageSet`], as in
+/// [`crate::memory::ChunkSource::set_unused`]. There is no answer to check.
+pub const UNUSED: u64 = USER_DEFINED + 9;
 
 /// The result of a [`READ`] of a file that is not there.
 pub const MISSING: u64 = u64::MAX - 1;

@@ -18,12 +18,22 @@ pub const CHUNK_LEN: usize = 2 << 20;
 /// Offsets and lengths in untrusted memory are multiples of this.
 pub const WORD_LEN: usize = 8;
 
+/// The unit in which memory goes back to the host: a sixteenth of a chunk.
+pub const PAGE_LEN: usize = CHUNK_LEN / PageSet::BITS as usize;
+
+/// Some of a chunk's pages, with a bit for each.
+pub type PageSet = u16;
+
 const CHUNK_WORDS: usize = CHUNK_LEN / WORD_LEN;
 
 /// Supplies untrusted memory.
 pub trait ChunkSource: Send + Sync {
     /// A chunk that overlaps no other. Its contents are arbitrary.
     fn chunk(&self) -> Result<Chunk, Refused>;
+
+    /// Says which of a chunk's pages hold nothing now, so that the host can take their memory. The
+    /// others, which an earlier call may have named, are about to be used.
+    fn set_unused(&self, _chunk: &Chunk, _pages: PageSet) {}
 
     /// Lets a test see, and interfere with, each access before it happens.
     #[cfg(feature = "testing")]
@@ -71,6 +81,11 @@ impl Region {
             self.chunks.push(self.source.chunk()?);
         }
         Ok(())
+    }
+
+    /// As [`ChunkSource::set_unused`], for the chunk of this number.
+    pub fn set_unused(&self, chunk: usize, pages: PageSet) {
+        self.source.set_unused(&self.chunks[chunk], pages);
     }
 
     /// Copies bytes into the enclave. Each word is read once, so the host cannot change what is

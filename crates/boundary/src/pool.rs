@@ -4,7 +4,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, Mutex};
 
-use crate::memory::{CHUNK_LEN, Chunk, ChunkSource, Refused};
+use crate::memory::{CHUNK_LEN, Chunk, ChunkSource, PageSet, Refused};
+
+/// This many spare chunks keep their memory, so that a run of long replies need not ask for it again.
+const WARM_CHUNKS: usize = 8;
 
 /// All the chunks of one enclave. The enclave keeps some bookkeeping for each, so however many the
 /// host offers, it takes no more than it has room to track.
@@ -21,9 +24,12 @@ pub struct Pool {
     state: Mutex<State>,
 }
 
+#[derive(Default)]
 struct State {
     /// Chunks whose loans have ended.
     spare: Vec<Chunk>,
+    /// More of those, whose memory went back to the host.
+    returned: Vec<Chunk>,
     /// All chunks taken from the host.
     taken: usize,
     /// Chunks that were taken permanently, and not on loan.
@@ -48,7 +54,7 @@ impl Pool {
             limit_bytes,
             ignoring: 0.into(),
             is_exceeded: false.into(),
-            state: Mutex::new(State { spare: Vec::new(), taken: 0, kept: 0 }),
+            state: Mutex::new(State::default()),
         })
     }
 
@@ -78,7 +84,9 @@ impl Pool {
 
     fn take(&self, is_permanent: bool) -> Result<Chunk, Refused> {
         let mut state = self.state.lock().map_err(|_| Refused)?;
-        let chunk = match state.spare.pop() {
+        let spare = state.spare.pop();
+        let reuse = || state.returned.pop().inspect(|chunk| self.source.set_unused(chunk, 0));
+        let chunk = match spare.or_else(reuse) {
             Some(chunk) => chunk,
             None => {
                 let is_beyond = state.taken >= self.limit_bytes / CHUNK_LEN;
@@ -100,6 +108,10 @@ impl Pool {
 impl ChunkSource for Pool {
     fn chunk(&self) -> Result<Chunk, Refused> {
         self.take(true)
+    }
+
+    fn set_unused(&self, chunk: &Chunk, pages: PageSet) {
+        self.source.set_unused(chunk, pages);
     }
 
     #[cfg(feature = "testing")]
@@ -129,7 +141,10 @@ impl ChunkSource for Loan {
 impl Drop for Loan {
     fn drop(&mut self) {
         if let (Ok(mut state), Ok(chunks)) = (self.pool.state.lock(), self.chunks.get_mut()) {
+            let mut excess = chunks.split_off(chunks.len().min(WARM_CHUNKS - state.spare.len()));
+            excess.iter().for_each(|chunk| self.pool.set_unused(chunk, PageSet::MAX));
             state.spare.append(chunks);
+            state.returned.append(&mut excess);
         }
     }
 }

@@ -10,7 +10,7 @@ use std::sync::{LazyLock, Mutex, PoisonError};
 use crate::abi::{self, Launch};
 use crate::disk::{self, Disk, File, ReadError, Request};
 use crate::exchange;
-use crate::memory::{Chunk, ChunkGate, ChunkSource, Refused, copy_in, copy_out};
+use crate::memory::{Chunk, ChunkGate, ChunkSource, PageSet, Refused, copy_in, copy_out};
 use crate::speculation::barrier;
 use crate::ticker::Ticker;
 
@@ -36,6 +36,10 @@ pub struct HostMemory;
 impl ChunkSource for HostMemory {
     fn chunk(&self) -> Result<Chunk, Refused> {
         request_chunk(abi::CHUNK)
+    }
+
+    fn set_unused(&self, chunk: &Chunk, pages: PageSet) {
+        usercall(abi::UNUSED, [chunk.words().as_ptr().addr() as u64, pages.into(), 0]);
     }
 }
 

@@ -44,6 +44,15 @@ impl Blob {
         need.sealed_values(pieces * BLOB_LEN, 1);
     }
 
+    /// Moves it if that helps to empty a page. Of one with pieces, only the list is moved.
+    pub fn relocate(
+        self,
+        cache: &mut SecureCache,
+        reader: &mut Reader,
+    ) -> Result<Option<Self>, Error> {
+        Ok(cache.relocate(self.handle(), &mut reader.0)?.map(|new| Self::new(new, self.len())))
+    }
+
     pub fn from_bytes(bytes: &[u8]) -> Self {
         Self(u128::from_le_bytes(*bytes.first_chunk().expect("a blob's handle")))
     }
@@ -65,7 +74,7 @@ impl Blob {
         self.len() > PIECE_LEN
     }
 
-    fn new(handle: Handle, len: usize) -> Self {
+    pub fn new(handle: Handle, len: usize) -> Self {
         Self(handle.to_bits() | (len as u128) << LEN_SHIFT)
     }
 
@@ -139,6 +148,6 @@ impl Reader {
     }
 }
 
-fn free_listed(cache: &mut SecureCache, list: &[u8]) -> Result<(), Error> {
+pub(crate) fn free_listed(cache: &mut SecureCache, list: &[u8]) -> Result<(), Error> {
     list.chunks(BLOB_LEN).try_for_each(|piece| cache.free(Blob::from_bytes(piece).handle().slot()))
 }

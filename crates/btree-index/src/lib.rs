@@ -38,6 +38,8 @@
 #![forbid(unsafe_code)]
 
 mod blob;
+mod compact;
+mod copy;
 mod entry;
 mod find;
 mod insert;
@@ -52,6 +54,7 @@ use sealkv_budget::Budget;
 use sealkv_secure_cache::{Error, LargeBlock, SecureCache};
 
 pub use blob::PIECE_LEN;
+pub use copy::Copier;
 pub use entry::{Entry, OpenEntry};
 pub use item::Item;
 pub use pool::Stats;
@@ -107,8 +110,8 @@ impl Config {
     }
 }
 
-/// Names a tree, by its root. It stays the same however the tree changes, and must not be used once
-/// the tree is destroyed.
+/// Names a tree, by its root. Only [`Forest::compact`] changes it. It must not be used once the
+/// tree is destroyed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Tree(LargeBlock);
 

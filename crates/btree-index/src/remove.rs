@@ -3,9 +3,11 @@
 //! Underfull nodes are merged and empty ones dropped. Rows are never redistributed between siblings,
 //! because a longer separator could split their parent.
 
+use std::ops::Range;
+
 use sealkv_secure_cache::{Error, LargeBlock, SecureCache};
 
-use crate::blob::Blob;
+use crate::find::Step;
 use crate::node::{Node, flag};
 use crate::{Forest, Item, Tree};
 
@@ -42,6 +44,78 @@ impl Forest {
         Ok(false)
     }
 
+    /// Removes the entries at these ranks, which must exist. Most leave as whole subtrees, each of
+    /// which is passed to `detached` and must be destroyed. This needs no memory.
+    pub fn remove_ranks(
+        &mut self,
+        cache: &mut SecureCache,
+        tree: Tree,
+        mut ranks: Range<u64>,
+        mut detached: impl FnMut(Tree),
+    ) -> Result<(), Error> {
+        while !ranks.is_empty() {
+            // The largest subtrees lie in the middle. At the edges, merges would keep undoing them.
+            let middle = ranks.start.midpoint(ranks.end);
+            self.find_rank(cache, tree, middle)?;
+            let room = [middle - ranks.start, ranks.end - middle];
+            let Some((level, entries)) = self.highest_within(cache, room)? else {
+                self.remove_at_path(cache)?;
+                ranks.end -= 1;
+                continue;
+            };
+            let subtree = self.path[level].node;
+            let nodes = self.nodes_below(cache, subtree, level)?;
+            self.count_nodes(cache, nodes.wrapping_neg() as i32)?;
+            self.count_entries(cache, level + 1, entries.wrapping_neg() as i32)?;
+            self.unlink(cache, level)?;
+            self.rebalance(cache, level + 1)?;
+            detached(Tree(subtree));
+            ranks.end -= u64::from(entries);
+        }
+        Ok(())
+    }
+
+    /// The level and the size of the path's highest subtree that has at most `before` entries before
+    /// the path's own, and at most `from` from that on. The root does not count.
+    fn highest_within(
+        &mut self,
+        cache: &mut SecureCache,
+        [before, from]: [u64; 2],
+    ) -> Result<Option<(u8, u32)>, Error> {
+        let (mut offset, mut highest) = (self.path[0].index() as u32, None);
+        for level in 0..self.path.height {
+            let step = self.path[level + 1];
+            let parent = self.pool.read(cache, step.node)?;
+            let (entries, earlier) =
+                (parent.count(step.index()), parent.entries_before(step.index()));
+            if u64::from(offset) > before || u64::from(entries - offset) > from {
+                break;
+            }
+            // The key of its first entry must not be lent to a separator that stays.
+            if step.index() > 0 || self.borrower(cache, level + 1)?.is_none() {
+                highest = Some((level, entries));
+            }
+            offset += earlier;
+        }
+        Ok(highest)
+    }
+
+    /// Counts a subtree's nodes, without reading its leaves.
+    fn nodes_below(
+        &mut self,
+        cache: &mut SecureCache,
+        top: LargeBlock,
+        level: u8,
+    ) -> Result<u32, Error> {
+        if level == 0 {
+            return Ok(1);
+        }
+        (0..self.pool.read(cache, top)?.rows()).try_fold(1, |nodes, index| {
+            let child = self.pool.read(cache, top)?.child(index);
+            Ok(nodes + self.nodes_below(cache, child, level - 1)?)
+        })
+    }
+
     pub(crate) fn remove_at_path(&mut self, cache: &mut SecureCache) -> Result<(), Error> {
         cache.check()?;
         let step = self.path[0];
@@ -50,18 +124,24 @@ impl Forest {
         let (key, value) = (cell.key_blob(), cell.value_blob());
         leaf.remove(step.index());
         self.values.free(cache, value)?;
-        if let Some(key) = key
-            && !(step.index() == 0 && self.leave_to_separator(cache, key)?)
-        {
-            self.keys.free(cache, Some(key))?;
+        if key.is_some() {
+            match if step.index() == 0 { self.borrower(cache, 1)? } else { None } {
+                Some(it) => self.pool.edit(cache, it.node)?.set_flags(it.index(), flag::LONG_KEY),
+                None => self.keys.free(cache, key)?,
+            }
         }
         self.count_entries(cache, 1, -1)?;
+        self.rebalance(cache, 0)
+    }
 
-        for level in 0..self.path.height {
+    /// Drops or merges the path's nodes that have lost too many rows, from `lowest` up.
+    fn rebalance(&mut self, cache: &mut SecureCache, lowest: u8) -> Result<(), Error> {
+        for level in lowest..self.path.height {
             let node = self.pool.read(cache, self.path[level].node)?;
             let (rows, weight) = (node.rows(), node.weight());
             if rows == 0 {
-                self.drop_empty(cache, level)?;
+                self.pool.free(cache, self.path[level].node)?;
+                self.unlink(cache, level)?;
             } else if weight >= self.shape.room / 3 || !self.merge(cache, level, weight)? {
                 return Ok(());
             }
@@ -70,20 +150,20 @@ impl Forest {
         self.lower_root(cache)
     }
 
-    /// If the separator before the path's leaf borrows `key`, makes it the owner.
-    fn leave_to_separator(&mut self, cache: &mut SecureCache, key: Blob) -> Result<bool, Error> {
-        let mut steps = (1..self.path.height + 1).map(|level| self.path[level]);
-        let Some(step) = steps.find(|step| step.index() > 0) else { return Ok(false) };
-        let mut node = self.pool.edit(cache, step.node)?;
-        let borrows = node.view().cell(step.index()).key_blob() == Some(key);
-        if borrows {
-            node.set_flags(step.index(), flag::LONG_KEY);
-        }
-        Ok(borrows)
+    /// The nearest separator on the path, from `lowest` up, if it borrows its key.
+    pub(crate) fn borrower(
+        &mut self,
+        cache: &mut SecureCache,
+        lowest: u8,
+    ) -> Result<Option<Step>, Error> {
+        let mut steps = (lowest..self.path.height + 1).map(|level| self.path[level]);
+        let Some(step) = steps.find(|step| step.index() > 0) else { return Ok(None) };
+        let flags = self.pool.read(cache, step.node)?.flags(step.index());
+        Ok((flags & flag::BORROWED != 0).then_some(step))
     }
 
-    fn drop_empty(&mut self, cache: &mut SecureCache, level: u8) -> Result<(), Error> {
-        self.pool.free(cache, self.path[level].node)?;
+    /// Takes the path's node at `level` out of its parent.
+    fn unlink(&mut self, cache: &mut SecureCache, level: u8) -> Result<(), Error> {
         let step = self.path[level + 1];
         if step.index() > 0 || step.rows() == 1 {
             return self.remove_row(cache, step.node, step.index());

@@ -3,6 +3,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use sealkv_authority::{TICK_MILLIS, UnixMillis, Uptime};
+use sealkv_policy::Durability;
 use sealkv_protocol::record::{Head, Segment};
 use sealkv_sync::lock;
 
@@ -47,6 +48,8 @@ struct Run {
     /// What was restated since `syncing` was issued.
     restated: u64,
     syncing: Ticket,
+    /// What was committed at the last step.
+    committed: Ticket,
 }
 
 impl Saves {
@@ -111,6 +114,7 @@ impl Checkpointer {
                     sequence: manifest.first,
                     restated: 0,
                     syncing: 0,
+                    committed: 0,
                 });
                 self.is_fragmented = false;
             }
@@ -123,7 +127,15 @@ impl Checkpointer {
             (run.restated, run.syncing) = (0, committer.expedite(journal.issue()));
         }
         let before = journal.writer().sequence();
-        let bytes = (2 * (before - run.sequence)).clamp(STEP_BYTES.0, STEP_BYTES.1);
+        let (owed, committed) = (2 * (before - run.sequence), committer.committed().ticket());
+        // All that is restated while a client waits for a commit would lengthen its next one.
+        let is_awaited = journal.issued() > committed.max(run.syncing)
+            && committer.authority.durability() != Durability::EverySecond;
+        if is_awaited && committed == run.committed && owed < STEP_BYTES.0 {
+            return false;
+        }
+        run.committed = committed;
+        let bytes = owed.clamp(STEP_BYTES.0, STEP_BYTES.1);
         let is_finished = data.continue_checkpoint(run.manifest, bytes);
         run.sequence = journal.writer().sequence();
         run.restated += run.sequence - before;

@@ -1,14 +1,13 @@
 //! Copying and moving a value to another key.
 
+use sealkv_btree_index::Tree;
 use sealkv_secure_cache::Need;
 
-use crate::batch::Batch;
-use crate::collection::Collection;
 use crate::effect::{Effect, Op, Sink};
 use crate::error::Result;
 use crate::key::Key;
 use crate::keyspace::Keyspace;
-use crate::payload::{Kind, Layout};
+use crate::payload::Layout;
 use crate::shard::entry::{New, Old};
 use crate::storage::extents::{self, EXTENT_LEN, Extents};
 use crate::undo::Undo;
@@ -45,7 +44,14 @@ impl Keyspace<'_> {
                         .and(Err(error));
                 }
             }
-            Layout::Trees(kind) if !takes_over => self.copy_collection(from, to, kind)?,
+            Layout::Trees(_) if !takes_over => {
+                let roots = body.as_chunks().0.iter().map(|&root| Tree::from_bytes(root));
+                let copies = roots.map(|tree| self.copy_tree(tree, from, to));
+                let copies = copies.collect::<Result<Vec<_>>>()?;
+                let body = Vec::from_iter(copies.iter().flat_map(|tree| tree.to_bytes()));
+                self.entry(to)?.put(head, &body, New::Own)?;
+                copies.into_iter().for_each(|tree| self.mark_tree_saved(to, tree));
+            }
             _ => {
                 self.entry(to)?.put(head, &body, if takes_over { New::Taken } else { New::Own })?
             }
@@ -62,16 +68,6 @@ impl Keyspace<'_> {
             journal.note_change(Some(to.hash));
         }
         self.restate_transferred(to).map(|()| true)
-    }
-
-    fn copy_collection(&mut self, from: Key<'_>, to: Key<'_>, kind: Kind) -> Result<()> {
-        let (source, mut copy) = (self.collection(from, &[kind])?, Collection::new(to, kind));
-        let (mut ranks, mut batch) = (0..source.len(), Batch::new(&self.partition().budget));
-        while source.next_batch(self, &mut ranks, &mut batch)? {
-            batch.pairs().try_for_each(|(member, value)| copy.add(self, member, value))?;
-        }
-        copy.deadline = source.deadline;
-        copy.put_value(self)
     }
 
     /// After an error, `copy` refers to all that was copied so far.

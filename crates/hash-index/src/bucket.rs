@@ -120,6 +120,20 @@ impl Bucket {
         cache.write_block(blocks, number, &encode(links, next))
     }
 
+    /// Takes other slots for the overflow parts that lie in sparse pages. If it returns true, the
+    /// bucket must be stored.
+    pub fn move_overflow(&mut self, cache: &mut SecureCache) -> Result<bool, Error> {
+        let mut has_moved = false;
+        for slot in &mut self.overflow {
+            if cache.should_move(*slot) {
+                let new = cache.allocate(OVERFLOW_LEN)?;
+                cache.free(std::mem::replace(slot, new))?;
+                has_moved = true;
+            }
+        }
+        Ok(has_moved)
+    }
+
     /// Moves the links whose hash has `bit` set to `other`. Two halves never need more overflow
     /// parts than the whole had.
     pub fn split_into(&mut self, other: &mut Self, bit: u32) {

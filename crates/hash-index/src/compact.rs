@@ -2,43 +2,35 @@
 
 use sealkv_secure_cache::{Error, SecureCache};
 
-use crate::{HashIndex, Link, Marks, Scratch, item};
+use crate::{HashIndex, Item, Link, Marks, Scratch};
 
 impl HashIndex {
-    /// Moves the items of one bucket out of sparse pages. Returns how many
-    /// it moved, or `None` if there is no such bucket. This needs no memory.
-    ///
-    /// `move_owned` is called on each payload that has one of `marks`. It moves the sealed values
-    /// that the payload refers to, updates their handles in place, and returns how many it moved.
+    /// Moves the items of one bucket out of sparse pages, and passes the keys of those that have
+    /// one of `marks` to `marked`. Returns false if there is no such bucket. This needs no memory.
     pub fn compact(
         &mut self,
         cache: &mut SecureCache,
-        scratch: &mut Scratch,
+        Scratch { bucket, item, .. }: &mut Scratch,
         number: usize,
         marks: Marks,
-        mut move_owned: impl FnMut(&mut SecureCache, &mut [u8]) -> Result<usize, Error>,
-    ) -> Result<Option<usize>, Error> {
+        mut marked: impl FnMut(&[u8]),
+    ) -> Result<bool, Error> {
         if number >= self.buckets {
-            return Ok(None);
+            return Ok(false);
         }
-        let (Scratch { bucket, item, .. }, mut moved) = (scratch, 0);
         bucket.load(cache, &self.blocks, number)?;
+        let mut has_changed = bucket.move_overflow(cache)?;
         for link in &mut bucket.links {
             if link.marks() & marks != 0 {
-                let mut bytes = cache.read_sealed(link.handle(), item)?.to_vec();
-                let (_, payload) = item::spans(&bytes);
-                if let count @ 1.. = move_owned(cache, &mut bytes[payload])? {
-                    let new = cache.write_sealed(link.handle().slot(), &[&bytes])?;
-                    (*link, moved) = (Link::new(link.hash(), link.marks(), new), moved + count);
-                }
+                marked(Item::open(cache, item, *link)?.key);
             }
             if let Some(new) = cache.relocate(link.handle(), item)? {
-                (*link, moved) = (Link::new(link.hash(), link.marks(), new), moved + 1);
+                (*link, has_changed) = (Link::new(link.hash(), link.marks(), new), true);
             }
         }
-        if moved > 0 {
+        if has_changed {
             bucket.store(cache, &self.blocks, number)?;
         }
-        Ok(Some(moved))
+        Ok(true)
     }
 }

@@ -66,7 +66,10 @@ impl Reader {
         let prefix = self.fill(file, open.offset, PREFIX_LEN)?;
         let len = u32::from_le_bytes(prefix.as_chunks().0[0]) as usize;
         let left = open.end.sequence.saturating_sub(open.at.sequence);
-        if len == 0 || len > BATCH_LEN || len as u64 > left {
+        if len == 0 {
+            // A host may pad a file with zeros, ahead of its writes.
+            return Err(Refusal::Short(file));
+        } else if len > BATCH_LEN || len as u64 > left {
             return Err(damaged);
         }
         barrier();

@@ -39,7 +39,7 @@ impl Monitored for Running {
             Metric::counter("sealkv_host_received_bytes", "Bytes read from sockets", it.received_bytes as f64),
             Metric::counter("sealkv_host_sent_bytes", "Bytes that the enclave gave for sockets", it.sent_bytes as f64),
             Metric::counter("sealkv_host_turns", "Crossings into the enclave", it.turns as f64),
-            Metric::gauge("sealkv_host_memory_bytes", "Untrusted memory supplied for data", it.memory_bytes as f64),
+            Metric::gauge("sealkv_host_memory_bytes", "Untrusted memory supplied for data, and not given back", it.memory_bytes as f64),
             Metric::counter("sealkv_host_journal_written_bytes", "Bytes appended to the journal", it.journal_bytes as f64),
             Metric::gauge("sealkv_host_journal_queued_bytes", "Bytes that wait for the disk", it.queued_bytes as f64),
             Metric::counter("sealkv_host_journal_syncs", "Syncs of the journal", it.syncs as f64),

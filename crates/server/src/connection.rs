@@ -92,6 +92,10 @@ impl Connection {
         })
     }
 
+    pub fn is_handshaking(&self) -> bool {
+        self.channel.peer() == Peer::Unknown
+    }
+
     pub fn is_keeper(&self) -> bool {
         self.channel.peer() == Peer::Keeper
     }

@@ -16,6 +16,11 @@ use crate::heap::RESERVED_CONNECTIONS;
 /// A turn keeps this much room before it serves a connection: for that connection's output, its TLS
 /// overhead, and closing every other.
 const TURN_ROOM: usize = 768 << 10;
+/// The most connections that a turn takes from its queue. The host writes to each in turn, and reads no
+/// new request meanwhile.
+const QUEUED_PER_TURN: usize = 64;
+/// The most steps of handshakes in a turn. Each costs as much as some hundred requests.
+const HANDSHAKES_PER_TURN: usize = 2;
 
 /// Serves the connections that the host gives it.
 pub struct Worker {
@@ -24,6 +29,11 @@ pub struct Worker {
     connections: BTreeMap<ConnectionId, Box<Connection>>,
     /// Connections with work left, each at most once.
     ready: VecDeque<ConnectionId>,
+    /// The same for those whose handshake is not over, and how many more steps this turn allows them.
+    handshakes: VecDeque<ConnectionId>,
+    handshakes_left: usize,
+    /// How many more this turn may take from `ready`.
+    queued_left: usize,
     /// Connections that wait for the keeper or for a script, each at most once.
     held: Vec<(Awaited, ConnectionId)>,
     /// The last challenge that it has woken the link worker to send.
@@ -57,6 +67,9 @@ impl Worker {
             actions: Actions::default(),
             connections: BTreeMap::new(),
             ready: VecDeque::new(),
+            handshakes: VecDeque::new(),
+            handshakes_left: 0,
+            queued_left: 0,
             held: Vec::new(),
             requested: 0,
             reserved: VecDeque::new(),
@@ -82,6 +95,12 @@ impl Worker {
         if let Some(id) = self.keeper {
             self.serve(id, &mut []);
         }
+        (self.handshakes_left, self.queued_left) = (HANDSHAKES_PER_TURN, QUEUED_PER_TURN);
+        for _ in 0..HANDSHAKES_PER_TURN {
+            if let Some(id) = self.handshakes.pop_front() {
+                self.change(id, |connection| connection.queued = false);
+            }
+        }
         // One goes ahead of the events, so that busy clients cannot keep the queue from moving.
         let waiting = self.ready.len().saturating_sub(1);
         self.serve_waiting(1);
@@ -96,7 +115,8 @@ impl Worker {
         if server.core.announce(&mut self.actions) {
             server.shared.wakeups.wake_waiting();
         }
-        let mut again = is_busy || self.maintaining || !self.ready.is_empty();
+        let mut again =
+            is_busy || self.maintaining || !self.ready.is_empty() || !self.handshakes.is_empty();
         for worker in server.shared.wakeups.take_due() {
             if worker == local.number {
                 again = true;
@@ -164,7 +184,10 @@ impl Worker {
 
     fn serve(&mut self, id: ConnectionId, bytes: &mut [u8]) {
         let Some(connection) = self.connections.get_mut(&id) else { return };
-        let has_room = self.actions.room() >= TURN_ROOM;
+        let is_handshake = connection.is_handshaking();
+        let has_room =
+            self.actions.room() >= TURN_ROOM && (!is_handshake || self.handshakes_left > 0);
+        self.handshakes_left -= usize::from(is_handshake && has_room);
         let socket = &mut self.actions.socket(id);
         let next = if has_room {
             connection.serve(bytes, &mut self.workspace, socket)
@@ -179,6 +202,7 @@ impl Worker {
         match next {
             Next::Wait => {}
             Next::Again if std::mem::replace(&mut connection.queued, true) => {}
+            Next::Again if connection.is_handshaking() => self.handshakes.push_back(id),
             Next::Again => self.ready.push_back(id),
             Next::Hold(awaited) => match connection.held.replace(awaited) {
                 None => self.held.push((awaited, id)),
@@ -193,7 +217,8 @@ impl Worker {
 
     /// Serves the first `count` in the queue, as far as this turn has room.
     fn serve_waiting(&mut self, count: usize) {
-        for _ in 0..count {
+        for _ in 0..count.min(self.queued_left) {
+            self.queued_left -= 1;
             let Some(id) = self.ready.pop_front_if(|_| self.actions.room() >= TURN_ROOM) else {
                 break;
             };
@@ -287,6 +312,7 @@ impl Worker {
         let Some(connection) = self.connections.remove(&id) else { return false };
         if connection.queued {
             self.ready.retain(|&queued| queued != id);
+            self.handshakes.retain(|&queued| queued != id);
         }
         self.reserved.retain(|&reserved| reserved != id);
         if connection.held.is_some() {

@@ -9,9 +9,11 @@ const MIB: usize = 1 << 20;
 pub(crate) const BATCH: usize = 32;
 /// Batches that one connection runs before the others have their turn.
 pub(crate) const BATCHES_PER_TURN: usize = 32;
-/// After this much costly work in a turn, a connection gives way to the others. A message that is
-/// put in an inbox counts as one, and each unit of an oblivious database's effort as sixteen.
+/// After this much costly work in a turn, a connection gives way to the others. A keyspace event that
+/// is put in an inbox counts as one, and each unit of an oblivious database's effort as sixteen.
 pub(crate) const EFFORT_PER_TURN: usize = 1024;
+/// A published message counts as one for this many subscribers, so that each gets several in one write.
+pub(crate) const DELIVERIES_PER_EFFORT: usize = 32;
 /// With this much output unsent, a connection runs no more requests.
 pub(crate) const OUTPUT_HIGH_WATER: usize = 64 * KIB;
 /// Room for any error or short reply. It is reserved before each command runs.

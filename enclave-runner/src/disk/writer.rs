@@ -25,7 +25,7 @@ use crate::waker::{WakeReason, Wakers};
 /// How often the free space is checked, and a write that found none is retried.
 const SPACE_CHECK_INTERVAL: Duration = Duration::from_millis(100);
 /// Blocks are preallocated this far ahead, so that writes in flight succeed even if another program
-/// fills the disk.
+/// fills the disk. The file is as long as they are, so that most syncs need not write its length.
 const RESERVE: u64 = 1 << 20;
 
 pub struct JournalWriter {
@@ -140,9 +140,8 @@ impl JournalWriter {
 impl Segment {
     fn reserve(&mut self) {
         if self.len + RESERVE / 2 > self.reserved {
-            let (fd, mode) = (self.file.as_raw_fd(), libc::FALLOC_FL_KEEP_SIZE);
             // SAFETY: the descriptor is open. A failure only loses the preallocation.
-            unsafe { libc::fallocate(fd, mode, self.len as i64, RESERVE as i64) };
+            unsafe { libc::fallocate(self.file.as_raw_fd(), 0, self.len as i64, RESERVE as i64) };
             self.reserved = self.len + RESERVE;
         }
     }

@@ -2,7 +2,7 @@
 
 use sealkv_boundary::abi;
 use sealkv_boundary::disk::{self, Disk, ReadError, Request};
-use sealkv_boundary::memory::CHUNK_LEN;
+use sealkv_boundary::memory::{CHUNK_LEN, PageSet};
 
 use super::{Enclave, stopped};
 use crate::{StartError, lock, memory};
@@ -11,6 +11,10 @@ impl Enclave {
     pub(super) fn serve(&self, number: u64, [a, b, c]: [u64; 3]) -> Result<u64, StartError> {
         match number {
             abi::CHUNK => Ok(self.memory.supply().unwrap_or(0) as u64),
+            abi::UNUSED => {
+                self.memory.take_back(a as usize, b as PageSet);
+                Ok(0)
+            }
             abi::TICKER => Ok(self.ticker),
             abi::MAILBOX => {
                 let start =

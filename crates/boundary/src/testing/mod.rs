@@ -7,7 +7,9 @@ use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
 pub use crate::memory::Access;
-use crate::memory::{CHUNK_LEN, Chunk, ChunkSource, Refused, WORD_LEN, copy_in, copy_out};
+use crate::memory::{
+    CHUNK_LEN, Chunk, ChunkSource, PAGE_LEN, PageSet, Refused, WORD_LEN, copy_in, copy_out,
+};
 pub use disk::{DiskState, Files, TestDisk};
 pub use seals::{Seals, count_seals, note_seal};
 
@@ -112,6 +114,13 @@ impl ChunkSource for TestMemory {
         let chunk = Chunk::on_heap();
         chunks.push(chunk.clone());
         Ok(chunk)
+    }
+
+    /// Spoils those pages, as a host that takes them back does.
+    fn set_unused(&self, chunk: &Chunk, pages: PageSet) {
+        let all = chunk.words().chunks(PAGE_LEN / WORD_LEN).enumerate();
+        let unused = all.filter(|(page, _)| pages >> page & 1 == 1).flat_map(|(_, words)| words);
+        unused.for_each(|word| word.store(0, Ordering::Relaxed));
     }
 
     fn observe(&self, access: Access, words: &[AtomicU64]) {

@@ -8,6 +8,7 @@ use super::{
     CHILDREN, COUNTS, HEADER_LEN, Header, Node, Row, SLOTS, Shape, WORD, columns, first_keyed,
     head_of, row_len, tail_len,
 };
+use crate::blob::{BLOB_LEN, Blob};
 
 /// A node to change.
 pub(crate) struct NodeMut<'a>(pub &'a mut [u8]);
@@ -42,6 +43,22 @@ impl NodeMut<'_> {
         self.0[self.view().header.offset(SLOTS, index) + 3] = flags;
     }
 
+    /// Names another blob for a row's long key.
+    pub fn set_key_blob(&mut self, index: usize, blob: Blob) {
+        let start = self.cell_end(index) - self.view().cell(index).rest.len();
+        self.0[start..][..BLOB_LEN].copy_from_slice(&blob.to_bytes());
+    }
+
+    /// Names another blob for a row's long value.
+    pub fn set_value_blob(&mut self, index: usize, blob: Blob) {
+        let end = self.cell_end(index);
+        self.0[end - BLOB_LEN..end].copy_from_slice(&blob.to_bytes());
+    }
+
+    fn cell_end(&self, index: usize) -> usize {
+        self.view().header.cells() + self.view().cell_start(index + 1)
+    }
+
     /// Inserts a row, or returns false if that needs a new prefix or a split.
     #[inline]
     pub fn insert(&mut self, shape: &Shape, index: usize, row: Row<'_>) -> bool {
@@ -74,7 +91,7 @@ impl NodeMut<'_> {
     pub fn set_value(&mut self, shape: &Shape, index: usize, flags: u8, stored: &[u8]) -> bool {
         let node = self.view();
         let (old, old_len) = (node.header, node.cell(index).stored_value().len());
-        let end = old.cells() + node.cell_start(index + 1);
+        let end = self.cell_end(index);
         let start = end - old_len;
         if stored.len() != old_len {
             let resized = |len: usize| len + stored.len() - old_len;

@@ -214,6 +214,10 @@ impl<'a> Node<'a> {
         Self { bytes, header: Header::of(bytes) }
     }
 
+    pub fn bytes(self) -> &'a [u8] {
+        self.bytes
+    }
+
     /// Zero for a leaf.
     pub fn level(self) -> u8 {
         self.header.level()
@@ -252,6 +256,10 @@ impl<'a> Node<'a> {
 
     pub fn count(self, index: usize) -> u32 {
         self.word(COUNTS, index)
+    }
+
+    pub fn flags(self, index: usize) -> u8 {
+        (self.word(SLOTS, index) >> 24) as u8
     }
 
     pub fn cell(self, index: usize) -> Cell<'a> {

@@ -222,7 +222,7 @@ impl<'k> Collection<'k> {
 
     /// Makes a copy the key's value, and leaves the journal to the caller.
     #[inline]
-    pub(crate) fn put_value(&self, keyspace: &mut Keyspace<'_>) -> Result<()> {
+    fn put_value(&self, keyspace: &mut Keyspace<'_>) -> Result<()> {
         let (entry, head) =
             (keyspace.entry(self.key)?, |layout| Head { layout, deadline: self.deadline });
         match &self.rows {

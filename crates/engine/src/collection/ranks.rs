@@ -2,13 +2,14 @@
 
 use std::ops::{ControlFlow, Range};
 
-use sealkv_btree_index::{Direction, PIECE_LEN, Tree};
+use sealkv_btree_index::Direction;
+use sealkv_budget::Buffer;
 
 use super::{Changes, Collection, PACKED_ITEM_LEN, PREFIX_LEN, Rows, Trees};
 use crate::batch::Batch;
 use crate::error::{Error, Result, VisitError};
 use crate::keyspace::Keyspace;
-use crate::payload::{HASH_LEN, Kind};
+use crate::payload::Kind;
 use crate::score::Score;
 use crate::shard::Shard;
 use crate::storage::packed::Packed;
@@ -67,30 +68,30 @@ impl Collection<'_> {
         self.cut_ranks(keyspace, ranks)
     }
 
-    /// Removes those rows one by one, even if they are all that there are.
+    /// Removes those rows in place, even if they are all that there are.
     pub(crate) fn cut_ranks(
         &mut self,
         keyspace: &mut Keyspace<'_>,
         ranks: Range<usize>,
     ) -> Result<()> {
+        let mut members = Buffer::new(&keyspace.partition().budget);
         if let Rows::Trees(Trees { by_score: Some(by_score), .. }) = self.rows {
-            keyspace.shard(self.key).reserve_for_scored(by_score, ranks.clone())?;
+            keyspace.shard(self.key).reserve_for_members(by_score, ranks.clone(), &mut members)?;
         }
         self.save_ranks(keyspace, ranks.clone())?;
         self.journal_removal(keyspace, ranks.clone())?;
         match &mut self.rows {
             Rows::Packed(packed) => packed.remove(packed.span_of(ranks.clone()), ranks.len()),
-            Rows::Trees(Trees { main, by_score: Some(by_score) }) => {
-                keyspace.shard(self.key).remove_scored(*main, *by_score, ranks.clone())?
-            }
             Rows::Trees(trees) => {
-                let Storage { cache, forest, .. } = &mut keyspace.shard(self.key).storage;
-                for _ in ranks.clone() {
-                    forest
-                        .entry_at(cache, trees.main, ranks.start as u64)?
-                        .map(|entry| entry.remove())
-                        .transpose()?;
+                let shard = keyspace.shard(self.key);
+                if let Some(by_score) = trees.by_score {
+                    shard.remove_members(trees.main, by_score, ranks.clone(), &mut members)?;
                 }
+                let Shard { storage: Storage { cache, forest, .. }, state, .. } = shard;
+                let ranks = ranks.start as u64..ranks.end as u64;
+                forest.remove_ranks(cache, trees.ranked(), ranks, |it| {
+                    state.lazy_free.push_tree(it)
+                })?;
             }
         }
         self.note_change(0, ranks.len());
@@ -156,38 +157,5 @@ impl Collection<'_> {
             visit(member, value).map_err(VisitError)
         });
         scanned.map(drop).map_err(|VisitError(error)| error)
-    }
-}
-
-impl Shard {
-    /// Each member is copied to find its other row. The room for that is taken before any change.
-    fn reserve_for_scored(&mut self, by_score: Tree, ranks: Range<usize>) -> Result<()> {
-        let mut longest = 0;
-        self.storage.scan((by_score, ranks, Direction::Forward), |item| {
-            longest = longest.max(item.key_len());
-            Ok::<_, Error>(ControlFlow::Continue(()))
-        })?;
-        self.tree_key.truncate(0);
-        Ok(self.tree_key.reserve(longest)?)
-    }
-
-    fn remove_scored(&mut self, main: Tree, by_score: Tree, ranks: Range<usize>) -> Result<()> {
-        let Self { storage: Storage { cache, forest, .. }, tree_key, hashes, .. } = self;
-        for _ in ranks.clone() {
-            let Some(mut entry) = forest.entry_at(cache, by_score, ranks.start as u64)? else {
-                break;
-            };
-            let Some(item) = entry.item() else { break };
-            tree_key.truncate(0);
-            for number in 0..item.key_len().div_ceil(PIECE_LEN) {
-                tree_key.extend(item.key_piece(number)?)?;
-            }
-            entry.remove()?;
-            let hash = hashes.members.hash(&tree_key[Score::LEN..]) as u32;
-            let key = &mut tree_key[Score::LEN - HASH_LEN..];
-            key[..HASH_LEN].copy_from_slice(&hash.to_be_bytes());
-            forest.entry(cache, main, key)?.remove()?;
-        }
-        Ok(())
     }
 }

@@ -1,13 +1,15 @@
 //! Sorted sets: rows in the order of their score, then of their member.
 
-use std::ops::{Bound, Range};
+use std::ops::{Bound, ControlFlow, Range};
 
-use sealkv_btree_index::{Direction, Entry, Tree};
+use sealkv_btree_index::{Direction, Entry, PIECE_LEN, Tree};
+use sealkv_budget::Buffer;
 
 use super::{Collection, Rows, join};
 use crate::effect::{Effect, Op};
 use crate::error::{Error, Result};
 use crate::keyspace::Keyspace;
+use crate::payload::HASH_LEN;
 use crate::score::Score;
 use crate::shard::Shard;
 use crate::storage::Storage;
@@ -139,7 +141,73 @@ impl Collection<'_> {
     }
 }
 
+/// Where a key of the main tree lies in a shard's `tree_key`: its hash, its start and its end.
+type Member = (u32, u32, u32);
+
 impl Shard {
+    /// Takes the room that [`Self::remove_members`] needs, and more if there is some to spare.
+    pub(super) fn reserve_for_members(
+        &mut self,
+        by_score: Tree,
+        ranks: Range<usize>,
+        members: &mut Buffer<Member>,
+    ) -> Result<()> {
+        const MOST_MEMBERS: usize = 1 << 18;
+        const MOST_BYTES: usize = 8 << 20;
+        let (mut longest, mut total) = (0, 0);
+        self.storage.scan((by_score, ranks.clone(), Direction::Forward), |item| {
+            (longest, total) = (longest.max(item.key_len()), total + item.key_len());
+            Ok::<_, Error>(ControlFlow::Continue(()))
+        })?;
+        self.tree_key.truncate(0);
+        self.tree_key
+            .reserve(total.min(MOST_BYTES).max(longest))
+            .or_else(|_| self.tree_key.reserve(longest))?;
+        Ok(members.reserve(ranks.len().min(MOST_MEMBERS)).or_else(|_| members.reserve(1))?)
+    }
+
+    /// Removes from `main` the members that have these ranks in `by_score`. It takes many at a time
+    /// and sorts them, so that each leaf is unsealed once for all.
+    pub(super) fn remove_members(
+        &mut self,
+        main: Tree,
+        by_score: Tree,
+        mut ranks: Range<usize>,
+        members: &mut Buffer<Member>,
+    ) -> Result<()> {
+        let Self { storage, tree_key, hashes, .. } = self;
+        while !ranks.is_empty() {
+            tree_key.truncate(0);
+            members.truncate(0);
+            storage.scan((by_score, ranks.clone(), Direction::Forward), |item| {
+                let (start, len) = (tree_key.len(), item.key_len());
+                if start > 0
+                    && (start + len > tree_key.capacity() || members.len() == members.capacity())
+                {
+                    return Ok(ControlFlow::Break(()));
+                }
+                for number in 0..len.div_ceil(PIECE_LEN) {
+                    tree_key.extend(item.key_piece(number)?)?;
+                }
+                // The hash takes the place of the end of the score.
+                let (hash, start) = (
+                    hashes.members.hash(&tree_key[start + Score::LEN..]) as u32,
+                    start + Score::LEN - HASH_LEN,
+                );
+                tree_key[start..][..HASH_LEN].copy_from_slice(&hash.to_be_bytes());
+                members.push((hash, start as u32, tree_key.len() as u32))?;
+                Ok::<_, Error>(ControlFlow::Continue(()))
+            })?;
+            ranks.start += members.len().max(1);
+            members.sort_unstable_by_key(|&(hash, ..)| hash);
+            for &(_, start, end) in members.iter() {
+                let key = &tree_key[start as usize..end as usize];
+                storage.forest.entry(&mut storage.cache, main, key)?.remove()?;
+            }
+        }
+        Ok(())
+    }
+
     /// Looks `member` up in a tree that is ordered by score.
     pub(super) fn scored(&mut self, tree: Tree, score: Score, member: &[u8]) -> Result<Entry<'_>> {
         let Storage { cache, forest, .. } = &mut self.storage;

@@ -1,4 +1,4 @@
-//! Background work: lazy freeing, active expiry and compaction.
+//! Background work: lazy freeing, active expiry, compaction, and returning memory to the host.
 
 use crate::error::Error;
 use crate::partition::Partition;

@@ -148,10 +148,7 @@ impl<'s> Keyspace<'s> {
     /// Counts the work done with the held shards, in steps of some nanoseconds each. Only the
     /// difference between two readings has a meaning.
     pub fn work(&mut self) -> usize {
-        let of = |shard: &LatchGuard<'_, Shard>| {
-            shard.storage.cache.work() + shard.storage.forest.work()
-        };
-        self.work + self.shards().iter().map(of).sum::<usize>()
+        self.work + self.shards().iter().map(|shard| shard.storage.work()).sum::<usize>()
     }
 
     /// Adds to [`Self::work`].

@@ -153,7 +153,8 @@ impl Shard {
         let sweeping = (0..DATABASES).try_fold(false, |more, db| {
             Ok::<_, Error>(self.sweep(db, now, journal.as_deref_mut())? | more)
         })?;
-        Ok(self.compact()? || sweeping || !self.state.lazy_free.is_empty())
+        let returning = self.storage.cache.return_free_pages(now);
+        Ok(self.compact()? || sweeping || returning || !self.state.lazy_free.is_empty())
     }
 
     pub fn add_to(&self, stats: &mut Stats) {

@@ -156,22 +156,20 @@ pub(crate) fn truncate(
     Ok(())
 }
 
-/// Moves the extents that lie in sparsely used pages, and returns how many it moved.
+/// Moves the extents that lie in sparsely used pages.
 pub(crate) fn relocate(
     body: &mut [u8],
     cache: &mut SecureCache,
     buffer: &mut UnsealBuffer,
-) -> Result<usize, sealkv_secure_cache::Error> {
-    let mut moved = 0;
+) -> Result<()> {
     for number in 0..Extents::new(body).count() {
         if let Some(old) = Extents::new(body).handle(number)
             && let Some(new) = cache.relocate(old, buffer)?
         {
             set_handle(body, number, new);
-            moved += 1;
         }
     }
-    Ok(moved)
+    Ok(())
 }
 
 fn set_handle(body: &mut [u8], number: usize, handle: Handle) {

@@ -20,6 +20,11 @@ pub(crate) struct Storage {
 }
 
 impl Storage {
+    /// The work done so far, in steps of some nanoseconds each.
+    pub fn work(&self) -> usize {
+        self.cache.work() + self.forest.work()
+    }
+
     /// Visits a tree's items at these ranks, until `visit` breaks. Returns the ranks that are left.
     pub fn scan<E: From<Error>>(
         &mut self,

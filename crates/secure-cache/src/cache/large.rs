@@ -55,6 +55,11 @@ impl SecureCache {
         self.free(Slot::of_large_block(block.offset(), block.len()))
     }
 
+    /// Whether moving it helps to empty its page. If so, allocating another needs no memory.
+    pub fn should_move_large(&self, block: LargeBlock) -> bool {
+        self.heap.should_move(Slot::of_large_block(block.offset(), block.len()))
+    }
+
     /// Unseals the latest contents of `block` into `buffer`, which must have the block's size.
     #[inline]
     pub fn read_large(&mut self, block: LargeBlock, buffer: &mut [u8]) -> Result<(), Error> {

@@ -39,7 +39,7 @@ pub struct Stats {
     pub tree: TreeStats,
     /// Enclave bytes that plaintext blocks take.
     pub plaintext_bytes: usize,
-    /// Untrusted bytes taken from the host.
+    /// Untrusted bytes taken from the host, and not returned.
     pub mapped_bytes: usize,
     /// Untrusted bytes that hold blocks and sealed values.
     pub used_bytes: usize,
@@ -164,6 +164,17 @@ impl SecureCache {
         self.heap.fragmented_bytes()
     }
 
+    /// Whether moving its value helps to empty its page. If so, allocating another needs no memory.
+    pub fn should_move(&self, slot: Slot) -> bool {
+        self.heap.should_move(slot)
+    }
+
+    /// Tells the host of some pages that have lain free for a while, by this clock. Returns
+    /// true if there are more.
+    pub fn return_free_pages(&mut self, now_millis: u64) -> bool {
+        self.store.pages.return_some(now_millis)
+    }
+
     /// Moves a sealed value if that helps to empty its page, and returns the handle that replaces
     /// `handle`. This needs no memory.
     pub fn relocate(
@@ -246,7 +257,7 @@ impl SecureCache {
         Stats {
             tree,
             plaintext_bytes: self.store.plaintext_bytes(),
-            mapped_bytes: self.store.pages.size() + tree.mapped_bytes,
+            mapped_bytes: self.store.pages.held_bytes() + tree.mapped_bytes,
             used_bytes: self.store.used_bytes() + self.heap.used_bytes(),
         }
     }

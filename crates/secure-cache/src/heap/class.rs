@@ -58,9 +58,9 @@ impl Class {
         } as u8)
     }
 
-    /// The classes of values, in the order of their indexes.
+    /// All of them, in the order of their indexes.
     pub fn all() -> impl Iterator<Item = Self> {
-        (0..VALUE_CLASSES as u8).map(Self)
+        (0..CLASSES as u8).map(Self)
     }
 
     pub fn of_large_block(len: usize) -> Self {

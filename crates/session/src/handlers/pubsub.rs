@@ -5,6 +5,7 @@ use sealkv_authority::glob::Effort;
 use sealkv_resp::Header;
 
 use super::prelude::*;
+use crate::limits::{DELIVERIES_PER_EFFORT, STEPS_PER_EFFORT};
 use crate::message::Publication;
 use crate::pubsub::Subscriptions;
 
@@ -48,7 +49,8 @@ fn publish(cx: &mut Context<'_, '_>, scope: Scope) -> Outcome {
         },
         state.outbox.as_deref(),
     )?;
-    cx.counters.effort += deliveries;
+    cx.counters.effort += deliveries.div_ceil(DELIVERIES_PER_EFFORT);
+    cx.keyspace.note_work(STEPS_PER_EFFORT * deliveries.saturating_sub(1));
     let is_shown = cx.state.user()?.may_know_of(cx.args.at(1));
     cx.out.count(if is_shown { deliveries } else { 0 });
     Ok(())

@@ -6,7 +6,9 @@ use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use fastrand::Rng;
-use sealkv_boundary::memory::{CHUNK_LEN, Chunk, ChunkGate, ChunkSource, Refused, WORD_LEN};
+use sealkv_boundary::memory::{
+    CHUNK_LEN, Chunk, ChunkGate, ChunkSource, PageSet, Refused, WORD_LEN,
+};
 use sealkv_boundary::testing::{Access, Span, TestMemory};
 
 use crate::check::shows_secret;
@@ -108,6 +110,10 @@ impl ChunkSource for Memory {
             None => self.chunks.chunk().and_then(|chunk| state.gate.admit(fresh).map(|()| chunk)),
         };
         chunk.inspect_err(|_| state.has_refused = true)
+    }
+
+    fn set_unused(&self, chunk: &Chunk, pages: PageSet) {
+        self.chunks.set_unused(chunk, pages);
     }
 
     fn observe(&self, access: Access, words: &[AtomicU64]) {

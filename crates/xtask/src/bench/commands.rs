@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Result, ensure};
+use sealkv_testkit::Value;
 
 use super::Programs;
 use super::client::{GET, Load, SET, Work};
@@ -15,12 +16,18 @@ const WITH_DEADLINES: [(&str, &str); 2] = [
     ("GETEX", "GETEX key:__rand_int__ EX 3600"),
 ];
 /// A command that adds to the key `all`, and the command that counts what that holds.
-const COLLECTIONS: [(&str, &str); 4] = [
+const COLLECTIONS: [(&str, &str); 5] = [
     ("HSET all element:__rand_int__ __data__", "HLEN"),
     ("SADD all element:__rand_int__", "SCARD"),
     ("LPUSH all __data__", "LLEN"),
+    ("XADD all * field __data__", "XLEN"),
     ("ZADD all __rand_int__ element:__rand_int__", "ZCARD"),
 ];
+
+/// Counts the requests in a window of time, as rate limiters commonly do.
+const RATE_LIMITER: &str = "local count = redis.call('INCR', KEYS[1]) \
+    if count == 1 then redis.call('EXPIRE', KEYS[1], ARGV[1]) end \
+    return count > tonumber(ARGV[2]) and 0 or 1";
 
 pub fn run(programs: &Programs, keys: u64, load: Load, out: &Path) -> Result<()> {
     let load = load.divided_by(2);
@@ -55,10 +62,11 @@ pub fn run(programs: &Programs, keys: u64, load: Load, out: &Path) -> Result<()>
     }
 
     lineup = Lineup::loaded(programs, 0, value)?;
+    sessions(&mut rates, &lineup, keys, load)?;
     for (command, count) in COLLECTIONS {
         let (requests, range) = (f64::from(load.requests), keys as f64);
         let distinct = range * (1.0 - (-requests / range).exp());
-        let expected = if count == "LLEN" { requests } else { distinct };
+        let expected = if ["LLEN", "XLEN"].contains(&count) { requests } else { distinct };
         let verb = command.split(' ').next().unwrap_or_default();
         let name = format!("{verb}, up to {expected:.0} elements");
         let check_and_empty = |server: &Subject| {
@@ -69,6 +77,35 @@ pub fn run(programs: &Programs, keys: u64, load: Load, out: &Path) -> Result<()>
         rates.measure(&name, &lineup, work(command), load, check_and_empty)?;
     }
     rates.publish(out)
+}
+
+/// Small hashes and a rate limiter, on empty servers, which it leaves empty.
+fn sessions(rates: &mut Rates<'_>, lineup: &Lineup, keys: u64, load: Load) -> Result<()> {
+    let work = |command| Work { command, range: keys, value_len: 32 };
+    let fields = ["user", "token", "agent", "seen"];
+    let hash = |n| {
+        let rows = fields.into_iter().flat_map(|name| [name.into(), value_of_len(n, 32)]);
+        ["HSET".into(), key(n)].into_iter().chain(rows).collect()
+    };
+    lineup.each(|server| server.for_each_key(keys, hash, |_| Value::Integer(4)))?;
+    for (name, command) in
+        [("HSET", "HSET key:__rand_int__ seen __data__"), ("HGETALL", "HGETALL key:__rand_int__")]
+    {
+        let name = format!("{name}, {keys} hashes of four 32 B values");
+        rates.measure(&name, lineup, work(command), load, |server| server.check_size(keys))?;
+    }
+    lineup.each(Subject::empty)?;
+
+    let mut digest = String::new();
+    for server in &lineup.servers {
+        digest = server.client()?.call(&["SCRIPT", "LOAD", RATE_LIMITER]).text().into();
+    }
+    let (command, range) =
+        (format!("EVALSHA {digest} 1 key:__rand_int__ 3600 100"), keys.div_ceil(10));
+    let name = format!("A rate limiter's EVALSHA, {range} keys");
+    let work = Work { range, ..work(&command) };
+    rates.measure(&name, lineup, work, load.divided_by(2), |_| Ok(()))?;
+    lineup.each(Subject::empty)
 }
 
 /// `valkey-benchmark` does not look at replies, but the counters show what was done. It may send

@@ -9,6 +9,7 @@ use sealkv_report::{Table, alternate};
 use super::Programs;
 use super::client::{Load, Work};
 use super::measure::Sample;
+use super::split::{Setup, Split};
 use super::subject::Subject;
 
 /// sealkv, Valkey, and the build of `--against` if there is one, as in the columns of a [`table`].
@@ -27,6 +28,15 @@ impl Lineup {
     pub fn start(programs: &Programs) -> Result<Self> {
         let mut servers = vec![Subject::sealkv(programs, &[]), Subject::valkey(programs, &[])?];
         servers.extend(programs.other_build.as_ref().map(|build| Subject::of_build(build, 1, &[])));
+        Ok(Self { servers })
+    }
+
+    /// Servers that store their data: sealkv with this setup, and Valkey with this `appendfsync`.
+    pub fn durable(programs: &Programs, setup: Setup, fsync: &str) -> Result<Self> {
+        let sealkv = |build| Split::start(build, setup).map(Subject::Split);
+        let valkey = Subject::valkey(programs, &["--appendonly", "yes", "--appendfsync", fsync])?;
+        let mut servers = vec![sealkv(&programs.sealkv)?, valkey];
+        servers.extend(programs.other_build.as_ref().map(sealkv).transpose()?);
         Ok(Self { servers })
     }
 

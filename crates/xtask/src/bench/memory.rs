@@ -1,6 +1,8 @@
 //! Resident memory, with many small keys.
 
 use std::path::Path;
+use std::thread;
+use std::time::Duration;
 
 use anyhow::Result;
 use sealkv_report::Summary;
@@ -28,5 +30,18 @@ pub fn run(programs: &Programs, keys: u64, out: &Path) -> Result<()> {
     let mut table = table(programs, "memory", &title, "MiB");
     table.push("The default cache", usual);
     table.push("A cache of 15 MB", small);
+
+    say("removing nine keys in ten");
+    lineup.servers.truncate(count);
+    lineup.each(|server| {
+        server.thin_out(keys).and_then(|()| server.settle())?;
+        // Neither gives memory back at once.
+        thread::sleep(Duration::from_secs(11));
+        server.check_size(keys.div_ceil(10))
+    })?;
+    table.push(
+        "Nine keys in ten removed",
+        lineup.servers.iter().map(mebibytes).collect::<Result<_>>()?,
+    );
     Ok(table.publish(out)?)
 }

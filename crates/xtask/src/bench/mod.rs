@@ -16,6 +16,7 @@ mod process;
 mod scripts;
 mod speed;
 mod split;
+mod stalls;
 mod subject;
 mod ycsb;
 
@@ -49,7 +50,7 @@ pub struct Options {
     #[arg(long, value_name = "DIR", conflicts_with = "no_build")]
     from: Option<PathBuf>,
     /// Add the `sealkv` and `sealkv.sgxs` in this folder as a third server, in `speed`, `commands`,
-    /// `latency`, `memory`, `collections` and `scripts`
+    /// `latency`, `memory`, `collections`, `scripts`, `durability` and `stalls`
     #[arg(long, value_name = "DIR")]
     against: Option<PathBuf>,
     /// Fewer keys, requests and runs, to be done in under five minutes
@@ -67,7 +68,7 @@ pub struct Options {
 enum Part {
     /// GET and SET over TLS, with valkey-benchmark
     Speed,
-    /// Short and long values, INCR, MGET, SET EX, GETEX, HSET, SADD, LPUSH and ZADD
+    /// Short and long values, INCR, MGET, SET EX, GETEX, small hashes, a rate limiter, and large collections
     Commands,
     /// One client's median and 99th-percentile wait
     Latency,
@@ -77,7 +78,7 @@ enum Part {
     Aria,
     /// Oblivious databases beside rostl, their search, and Circuit ORAM beside Path ORAM
     Oblivious,
-    /// Resident memory, once every key is loaded and read back
+    /// Resident memory, once every key is loaded and read back, and once most are removed
     Memory,
     /// Memory after a churn with changing value sizes, beside the same data freshly loaded
     Churn,
@@ -89,8 +90,10 @@ enum Part {
     Ycsb,
     /// SET with each write stored, beside Valkey's append-only file, and with a distant keeper
     Durability,
-    /// The pauses during a checkpoint, and the time to start from one
+    /// The pauses during a checkpoint, and the time to start from one, at two sizes
     Recovery,
+    /// The wait of another client during long commands, many handshakes, messages and a checkpoint
+    Stalls,
     /// Data in a file, four times the memory that the process may use. It needs --cgroup
     Disk,
     /// The cache and the index alone
@@ -125,6 +128,13 @@ impl Options {
     fn wants(&self, part: Part) -> bool {
         let by_default = !self.quick || MAIN_PARTS.contains(&part);
         self.parts.contains(&part) || self.parts.is_empty() && by_default
+    }
+
+    /// Few keys and many, unless `--keys` is given.
+    fn sizes(&self) -> Vec<u64> {
+        let mut sizes = vec![self.keys(1_000_000), self.keys(10_000_000)];
+        sizes.dedup();
+        sizes
     }
 
     /// `--keys`, or else `usual`, or a tenth of that in the quick form.
@@ -162,7 +172,7 @@ pub fn run(options: &Options) -> Result<()> {
 fn run_main_parts(options: &Options, programs: &Programs, out: &Path) -> Result<()> {
     let (load, few, many) = (options.load, options.keys(1_000_000), options.keys(10_000_000));
     if options.wants(Part::Speed) {
-        speed::run(programs, &[few, many][usize::from(few == many)..], load, out)?;
+        speed::run(programs, &options.sizes(), load, out)?;
     }
     if options.wants(Part::Commands) {
         commands::run(programs, few, load, out)?;
@@ -190,10 +200,13 @@ fn run_others(options: &Options, programs: &Programs, out: &Path) -> Result<()> 
         ycsb::run(programs, options.keys(10_000_000), options.load)?;
     }
     if options.wants(Part::Durability) {
-        durability::writes(programs, options.load)?;
+        durability::writes(programs, options.keys(1_000_000), options.load, out)?;
     }
     if options.wants(Part::Recovery) {
-        durability::recovery(programs, options.keys(10_000_000))?;
+        durability::recovery(programs, &options.sizes())?;
+    }
+    if options.wants(Part::Stalls) {
+        stalls::run(programs, options.keys(1_000_000), options.load.runs, out)?;
     }
     if let Some(cgroup) = options.cgroup.as_ref().filter(|_| options.wants(Part::Disk)) {
         disk::run(programs, cgroup)?;

@@ -3,27 +3,40 @@
 use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use sealkv_testkit::{OPEN_USER, Process, Relay};
 use tempfile::TempDir;
 
-use super::Programs;
 use super::process::cores;
+use crate::Built;
 
 pub struct Split {
     pub host: Process,
     pub port: u16,
-    _keeper: Process,
+    keeper: Process,
     _relay: Option<Relay>,
     dir: TempDir,
+    setup: Setup,
+}
+
+/// How it runs.
+#[derive(Clone, Copy)]
+pub struct Setup {
+    pub durability: &'static str,
+    pub workers: usize,
+    /// What is added to a message to the keeper and its answer.
+    pub distance: Duration,
+}
+
+impl Setup {
+    pub const DEFAULT: Self = Self { durability: "strict", workers: 1, distance: Duration::ZERO };
 }
 
 impl Split {
-    /// The image with one worker. A message to the keeper and its answer take `distance` longer.
-    pub fn start(programs: &Programs, durability: &str, distance: Duration) -> Result<Self> {
-        let (dir, built) = (TempDir::new()?, &programs.sealkv);
+    pub fn start(built: &Built, setup: Setup) -> Result<Self> {
+        let (dir, durability) = (TempDir::new()?, setup.durability);
         let measurement =
             Process::output(Command::new(&built.program).arg("measure").arg(&built.image));
         let init = ["init", "--allow-simulated", "--dir", ".", "--mrenclave", measurement.trim()];
@@ -31,22 +44,24 @@ impl Split {
         let policy = dir.path().join("owner/policy.toml");
         let text = fs::read_to_string(&policy)?;
         fs::write(policy, format!("durability = '{durability}'\n{text}{OPEN_USER}"))?;
-        Self::start_in(programs, dir, distance)
+        Self::start_in(built, dir, setup)
     }
 
-    /// Stops both in good order, and returns their folder.
-    pub fn stop(self) -> Result<TempDir> {
+    /// Stops both in good order, and starts them again. Also returns how long the start took.
+    pub fn restart(self, built: &Built) -> Result<(Self, Duration)> {
         self.host.signal("TERM");
         ensure!(self.host.exit_code() == 0, "the host did not stop in good order");
-        Ok(self.dir)
+        drop(self.keeper);
+        let start = Instant::now();
+        Ok((Self::start_in(built, self.dir, self.setup)?, start.elapsed()))
     }
 
     /// Returns once the host serves.
-    pub fn start_in(programs: &Programs, dir: TempDir, distance: Duration) -> Result<Self> {
-        let built = &programs.sealkv;
-        let serve = "serve --listen 127.0.0.1:0 --workers 1 --mode sim --image".split(' ');
+    fn start_in(built: &Built, dir: TempDir, setup: Setup) -> Result<Self> {
+        let Setup { workers, distance, .. } = setup;
+        let serve = format!("serve --listen 127.0.0.1:0 --workers {workers} --mode sim --image");
         let host = Process::spawn(
-            Command::new(&built.program).args(serve).arg(&built.image).current_dir(&dir),
+            Command::new(&built.program).args(serve.split(' ')).arg(&built.image).current_dir(&dir),
         );
         let line = host.wait_for("listening on");
         let port = line.rsplit(':').next().context("the line ends with the port")?.parse()?;
@@ -58,7 +73,7 @@ impl Split {
         let keeper =
             Process::spawn(keeper.args(["keeper", "--dir", ".", &address]).current_dir(&dir));
         host.wait_for("serving");
-        Ok(Self { host, port, _keeper: keeper, _relay: relay, dir })
+        Ok(Self { host, port, keeper, _relay: relay, dir, setup })
     }
 
     pub fn ca(&self) -> PathBuf {

@@ -71,8 +71,7 @@ impl Subject {
         match self {
             Self::Sealkv(_) => bail!("this server stores nothing"),
             Self::Split(split) => {
-                let (dir, start) = (split.stop()?, Instant::now());
-                Ok((Self::Split(Split::start_in(programs, dir, Duration::ZERO)?), start.elapsed()))
+                split.restart(&programs.sealkv).map(|(it, time)| (Self::Split(it), time))
             }
             Self::Valkey { process, dir, .. } => {
                 drop(process);
@@ -117,6 +116,11 @@ impl Subject {
     pub fn empty(&self) -> Result<()> {
         let reply = self.client()?.run("FLUSHALL SYNC");
         ensure!(reply == Value::ok(), "FLUSHALL got {reply:?}");
+        self.settle()
+    }
+
+    /// Waits until it has no work left in the background.
+    pub fn settle(&self) -> Result<()> {
         loop {
             let before = self.cpu_time()?;
             std::thread::sleep(Duration::from_millis(200));
@@ -145,6 +149,12 @@ impl Subject {
         self.for_each_key(keys, |n| vec!["GET".into(), key(n)], |n| Value::bulk(value(n)))
     }
 
+    /// Removes all but one in ten of the keys that [`Self::load`] set.
+    pub fn thin_out(&self, keys: u64) -> Result<()> {
+        let command = |n| vec![if n % 10 == 0 { "EXISTS" } else { "DEL" }.into(), key(n)];
+        self.for_each_key(keys, command, |_| Value::Integer(1))
+    }
+
     pub fn check_size(&self, keys: u64) -> Result<()> {
         let size = self.client()?.run("DBSIZE");
         ensure!(size == Value::Integer(keys as i64), "DBSIZE is {size:?}, not {keys}");
@@ -171,7 +181,8 @@ impl Subject {
         Ok(Client::tls(self.port(), &Tls::new(&self.ca()))?)
     }
 
-    fn for_each_key(
+    /// Sends a command for each number below `keys`, and checks its reply.
+    pub fn for_each_key(
         &self,
         keys: u64,
         command: impl Fn(u64) -> Vec<String>,
