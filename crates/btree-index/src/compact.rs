@@ -15,6 +15,7 @@ impl Forest {
         rank: u64,
     ) -> Result<Option<u64>, Error> {
         self.find_rank(cache, *tree, rank)?;
+        self.note_change();
         let (leaf, height) = (self.path[0], self.path.height);
         for index in leaf.index()..leaf.rows() {
             self.move_blobs(cache, 0, index)?;

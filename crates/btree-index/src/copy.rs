@@ -1,4 +1,4 @@
-//! Copying a tree node by node, within a forest or to another.
+//! Copying trees node by node, within a forest or to another, at once or in steps.
 
 use sealkv_secure_cache::{Error, LargeBlock, SecureCache};
 
@@ -6,84 +6,144 @@ use crate::blob::{Blob, PIECE_LEN, free_listed};
 use crate::node::{NodeMut, flag};
 use crate::{Forest, Tree};
 
-/// Where a tree is copied from and to. The two may be the same, so they are lent one at a time.
+/// Where trees are copied from and to. The two may be the same, so they are lent one at a time.
 pub trait Copier {
-    /// What holds the tree.
+    /// What holds the trees.
     fn source(&mut self) -> (&mut Forest, &mut SecureCache);
-    /// What will hold its copy. Its nodes must be of the same size.
+    /// What will hold their copies. Its nodes must be of the same size.
     fn target(&mut self) -> (&mut Forest, &mut SecureCache);
-    /// Takes a part of a copy that has failed, which must be destroyed.
-    fn abandon(&mut self, part: Tree);
+    /// Whether to stop for now. It is asked before each node that is not yet begun.
+    fn should_pause(&mut self) -> bool;
 }
 
-impl Tree {
-    /// A tree with the same entries. Their values must refer to no other storage.
-    pub fn copy(self, copier: &mut impl Copier) -> Result<Self, Error> {
+/// Copies of some trees, as far as they are made. Their values must refer to no other storage.
+#[derive(Default)]
+pub struct Copies {
+    /// The subtrees that are whole, in order. A parent takes the place of its children.
+    made: Vec<Subtree>,
+}
+
+struct Subtree {
+    source: LargeBlock,
+    copy: LargeBlock,
+    /// The blob of the copy's first key, which a separator may borrow.
+    first_key: Option<Blob>,
+}
+
+/// Trees that are being copied in steps, and whether any has changed since that began.
+pub(crate) struct Guard {
+    trees: Vec<Tree>,
+    is_broken: bool,
+}
+
+impl Copies {
+    /// Goes on, and returns whether all of `trees` are copied. They must be as they were at the first
+    /// call: see [`Forest::guard`].
+    pub fn advance(&mut self, copier: &mut impl Copier, trees: &[Tree]) -> Result<bool, Error> {
         copier.source().1.check()?;
-        copy_subtree(copier, self.0).map(|(root, _)| Self(root))
-    }
-}
-
-/// Returns the copy, and the blob of its first entry's key, which a separator may borrow.
-fn copy_subtree(
-    copier: &mut impl Copier,
-    top: LargeBlock,
-) -> Result<(LargeBlock, Option<Blob>), Error> {
-    let (forest, cache) = copier.source();
-    let mut bytes = forest.pool.read(cache, top)?.bytes().to_vec();
-    let name = copier.target().1.allocate_large(bytes.len())?;
-    let (mut node, mut first_key) = (NodeMut(&mut bytes), None);
-    let rows = node.view().rows();
-    let failure = (0..rows).find_map(|index| match copy_row(copier, &mut node, index) {
-        Ok(key) => {
-            first_key = if index == 0 { key } else { first_key };
-            None
+        for (at, tree) in trees.iter().enumerate() {
+            if !self.copy_subtree(copier, tree.0, at)? {
+                return Ok(false);
+            }
         }
-        Err(error) => Some((index, error)),
-    });
-    // The rows that were not copied still name the source's storage.
-    match failure {
-        Some((0, _)) => node.clear(),
-        Some((failed, _)) => (failed..rows).rev().for_each(|index| node.remove(index)),
-        None => {}
+        Ok(true)
     }
-    copier.target().1.write_large(name, &mut bytes)?;
-    let Some((_, error)) = failure else { return Ok((name, first_key)) };
-    copier.abandon(Tree(name));
-    Err(error)
+
+    /// The copies, or if they are unfinished, parts that must be destroyed.
+    pub fn into_trees(self) -> impl Iterator<Item = Tree> {
+        self.made.into_iter().map(|subtree| Tree(subtree.copy))
+    }
+
+    /// Has `made[at]` be the copy of `top`, unless it pauses first.
+    fn copy_subtree(
+        &mut self,
+        copier: &mut impl Copier,
+        top: LargeBlock,
+        at: usize,
+    ) -> Result<bool, Error> {
+        if self.made.get(at).is_some_and(|made| made.source == top) {
+            return Ok(true);
+        } else if self.made.len() == at && copier.should_pause() {
+            return Ok(false);
+        }
+        let (forest, cache) = copier.source();
+        let mut bytes = forest.pool.read(cache, top)?.bytes().to_vec();
+        let mut node = NodeMut(&mut bytes);
+        for index in 0..if node.view().level() > 0 { node.view().rows() } else { 0 } {
+            if !self.copy_subtree(copier, node.view().child(index), at + index)? {
+                return Ok(false);
+            }
+            node.set_child(index, self.made[at + index].copy);
+        }
+        let (children, mut blobs) = (&self.made[at..], Vec::new());
+        let copy = copy_blobs(copier, &mut node, children, &mut blobs)
+            .and_then(|()| copier.target().1.allocate_large(node.0.len()))
+            .or_else(|error| {
+                let (forest, cache) = copier.target();
+                blobs
+                    .into_iter()
+                    .try_for_each(|it| forest.values.free(cache, Some(it)))
+                    .and(Err(error))
+            })?;
+        let first_key = match children.first() {
+            Some(child) => child.first_key,
+            None => (node.view().rows() > 0).then(|| node.view().cell(0).key_blob()).flatten(),
+        };
+        copier.target().1.write_large(copy, &mut bytes)?;
+        self.made.truncate(at);
+        self.made.push(Subtree { source: top, copy, first_key });
+        Ok(true)
+    }
 }
 
-/// Copies all that a row names, or nothing. Returns the blob of the first key in or below it.
-#[inline]
-fn copy_row(
+impl Forest {
+    /// Begins to notice any change to these trees. Only one set is guarded at a time.
+    pub fn guard(&mut self, trees: &[Tree]) {
+        self.guard = Some(Guard { trees: trees.into(), is_broken: false });
+    }
+
+    /// Whether some trees are guarded.
+    pub fn has_guard(&self) -> bool {
+        self.guard.is_some()
+    }
+
+    /// Ends the guard. Returns whether it was on these very trees, and none has changed.
+    pub fn end_guard(&mut self, trees: &[Tree]) -> bool {
+        self.guard.take().is_some_and(|guard| !guard.is_broken && guard.trees == trees)
+    }
+
+    /// Notes that the path's tree is about to change.
+    pub(crate) fn note_change(&mut self) {
+        if let Some(guard) = &mut self.guard {
+            guard.is_broken |= guard.trees.contains(&Tree(self.path.root()));
+        }
+    }
+}
+
+/// Has `node` name copies of its blobs, and notes each in `blobs`.
+fn copy_blobs(
     copier: &mut impl Copier,
     node: &mut NodeMut<'_>,
-    index: usize,
-) -> Result<Option<Blob>, Error> {
-    let (view, flags) = (node.view(), node.view().flags(index));
-    if view.level() == 0 && flags & (flag::LONG_KEY | flag::LONG_VALUE) == 0 {
-        return Ok(None);
-    }
-    let (key, value) = (view.cell(index).own_key_blob(), view.cell(index).value_blob());
-    let key = key.map(|key| copy_blob(copier, key)).transpose()?;
-    let first_key = match value {
-        Some(value) => {
-            copy_blob(copier, value).map(|it| node.set_value_blob(index, it)).map(|()| key)
+    children: &[Subtree],
+    blobs: &mut Vec<Blob>,
+) -> Result<(), Error> {
+    let mut copy = |blob| copy_blob(copier, blob).inspect(|&copy| blobs.push(copy));
+    for index in 0..node.view().rows() {
+        if node.view().flags(index) & (flag::LONG_KEY | flag::LONG_VALUE) == 0 {
+            continue;
         }
-        None if view.level() == 0 => Ok(key),
-        None => copy_subtree(copier, view.child(index)).map(|(child, first_key)| {
-            node.set_child(index, child);
-            first_key
-        }),
-    };
-    let first_key = first_key.or_else(|error| {
-        let (forest, cache) = copier.target();
-        forest.keys.free(cache, key).and(Err(error))
-    })?;
-    if let Some(key) = if flags & flag::BORROWED != 0 { first_key } else { key } {
-        node.set_key_blob(index, key);
+        let cell = node.view().cell(index);
+        let (key, value) = (cell.own_key_blob(), cell.value_blob());
+        if cell.flags & flag::BORROWED != 0 {
+            node.set_key_blob(index, children[index].first_key.expect("its first entry lends it"));
+        } else if let Some(key) = key {
+            node.set_key_blob(index, copy(key)?);
+        }
+        if let Some(value) = value {
+            node.set_value_blob(index, copy(value)?);
+        }
     }
-    Ok(first_key)
+    Ok(())
 }
 
 /// Out of memory, it keeps nothing.

@@ -64,6 +64,7 @@ impl Forest {
         marks: Marks,
         value: [&[u8]; 2],
     ) -> Result<(), Error> {
+        self.note_change();
         assert!(key.len().max(value[0].len() + value[1].len()) <= MAX_LEN);
         if self.path.height >= self.shape.full_height
             && self.len(cache, Tree(self.path.root()))? == MAX_ENTRIES
@@ -85,6 +86,7 @@ impl Forest {
     ) -> Result<(), Error> {
         let len = value[0].len() + value[1].len();
         assert!(len <= MAX_LEN);
+        self.note_change();
         let (step, cell) = (self.path[0], self.pool.node(leaf).cell(self.path[0].index()));
         let (old, flags) = (cell.value_blob(), cell.flags & flag::LONG_KEY | marks & flag::MARKS);
         let inlines = self.shape.inlines(cell.whole_key_len(), len);

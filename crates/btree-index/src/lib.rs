@@ -54,13 +54,14 @@ use sealkv_budget::Budget;
 use sealkv_secure_cache::{Error, LargeBlock, SecureCache};
 
 pub use blob::PIECE_LEN;
-pub use copy::Copier;
+pub use copy::{Copier, Copies};
 pub use entry::{Entry, OpenEntry};
 pub use item::Item;
 pub use pool::Stats;
 pub use scan::Direction;
 
 use blob::Reader;
+use copy::Guard;
 use find::Path;
 use node::{Draft, Shape};
 use pool::Pool;
@@ -92,6 +93,7 @@ pub struct Forest {
     budget: Budget,
     /// How many rows scans have visited, for [`Forest::work`].
     scanned: usize,
+    guard: Option<Guard>,
 }
 
 /// The shape and budget of a [`Forest`].
@@ -144,6 +146,7 @@ impl Forest {
             drafts: Vec::new(),
             budget: budget.clone(),
             scanned: 0,
+            guard: None,
         }
     }
 

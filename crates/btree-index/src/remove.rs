@@ -25,6 +25,7 @@ impl Forest {
     ) -> Result<bool, E> {
         let last_row = |_: &mut _, node: Node<'_>| Ok(node.rows().saturating_sub(1));
         let leaf = self.path.descend(&mut self.pool, cache, tree, last_row)?;
+        self.note_change();
         let step = self.path[0];
         for index in (0..step.rows()).rev() {
             let mut item = Item::new(self, cache, leaf, index);
@@ -63,6 +64,8 @@ impl Forest {
                 ranks.end -= 1;
                 continue;
             };
+            self.note_change();
+            self.pool.reshapes += 1;
             let subtree = self.path[level].node;
             let nodes = self.nodes_below(cache, subtree, level)?;
             self.count_nodes(cache, nodes.wrapping_neg() as i32)?;
@@ -118,6 +121,7 @@ impl Forest {
 
     pub(crate) fn remove_at_path(&mut self, cache: &mut SecureCache) -> Result<(), Error> {
         cache.check()?;
+        self.note_change();
         let step = self.path[0];
         let mut leaf = self.pool.edit(cache, step.node)?;
         let cell = leaf.view().cell(step.index());

@@ -3,6 +3,7 @@
 use sealkv_engine::{DATABASES, Key, Kind, Transfer};
 
 use super::prelude::*;
+use crate::Waiting;
 use crate::arguments::{database, has_flush_mode};
 
 #[rustfmt::skip]
@@ -54,21 +55,22 @@ fn kind(call: &mut Call<'_, '_>) -> Outcome {
 }
 
 fn rename(call: &mut Call<'_, '_>) -> Outcome {
-    rename_key(call, true)?;
-    call.out.ok();
+    rename_key(call, true)?.inspect(|_| call.out.ok());
     Ok(())
 }
 
 fn renamenx(call: &mut Call<'_, '_>) -> Outcome {
-    let renamed = rename_key(call, false)?;
-    call.out.integer(renamed.into());
+    rename_key(call, false)?.inspect(|&renamed| call.out.integer(renamed.into()));
     Ok(())
 }
 
-fn rename_key(call: &mut Call<'_, '_>, replace: bool) -> Outcome<bool> {
+fn rename_key(call: &mut Call<'_, '_>, replace: bool) -> Outcome<Option<bool>> {
     let (from, to) = (call.key(1), call.key(2));
     refuse_if(!call.keyspace.entry(from)?.exists(), NO_SUCH_KEY)?;
-    Ok(from.bytes != to.bytes && transfer(call, from, to, Transfer::Move, replace, "rename")?)
+    if from.bytes == to.bytes {
+        return Ok(Some(false));
+    }
+    transfer(call, from, to, Transfer::Move, replace, "rename")
 }
 
 fn copy(call: &mut Call<'_, '_>) -> Outcome {
@@ -82,7 +84,7 @@ fn copy(call: &mut Call<'_, '_>) -> Outcome {
         }
     }
     let copied = transfer(call, from, to, Transfer::Copy, replace, "copy")?;
-    call.out.integer(copied.into());
+    copied.inspect(|&copied| call.out.integer(copied.into()));
     Ok(())
 }
 
@@ -91,10 +93,11 @@ fn move_key(call: &mut Call<'_, '_>) -> Outcome {
     let mut to = from;
     to.db = database(call.args.at(2), call.user)?;
     let moved = transfer(call, from, to, Transfer::Move, false, "move")?;
-    call.out.integer(moved.into());
+    moved.inspect(|&moved| call.out.integer(moved.into()));
     Ok(())
 }
 
+/// Returns whether it was done, or none if the command must run again and write no reply yet.
 fn transfer(
     call: &mut Call<'_, '_>,
     from: Key<'_>,
@@ -102,15 +105,19 @@ fn transfer(
     how: Transfer,
     replace: bool,
     name: &str,
-) -> Outcome<bool> {
+) -> Outcome<Option<bool>> {
     if (from.db, from.bytes) == (to.db, to.bytes) {
         return Err(SAME_KEY);
     } else if call.keyspace.partition().is_oblivious(to.db) {
         return Err(Failure::limit("ERR a key cannot be copied or moved to an oblivious database"));
+    } else if !replace && call.keyspace.entry(to)?.exists() {
+        return Ok(Some(false));
     }
-    let done =
-        (replace || !call.keyspace.entry(to)?.exists()) && call.keyspace.transfer(from, to, how)?;
-    if done && call.wants_events() {
+    let may_pause = call.may_wait();
+    let done = call.keyspace.transfer(from, to, how, may_pause.then_some(&mut call.paused_copy))?;
+    if done.is_none() {
+        call.waiting = Waiting::Paused;
+    } else if done == Some(true) && call.wants_events() {
         // Redis counts the target as new even if it replaces another.
         call.notify_key(Class::NEW_KEY, "new", to);
         if how == Transfer::Move {

@@ -36,10 +36,12 @@ pub(crate) enum Op {
     Shape = 15,
     /// An entry of an oblivious database, after an access.
     ObliviousEntry = 16,
+    /// Removes the rows of a stream or a sorted set, from the first string to the second.
+    DropRange = 17,
 }
 
 /// In the order of their numbers.
-const OPS: [Op; 17] = {
+const OPS: [Op; 18] = {
     use Op::*;
     [
         Mark,
@@ -59,6 +61,7 @@ const OPS: [Op; 17] = {
         CutAt,
         Shape,
         ObliviousEntry,
+        DropRange,
     ]
 };
 

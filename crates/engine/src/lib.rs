@@ -57,6 +57,7 @@ pub use collection::{Collection, stream};
 pub use error::{Error, Result};
 pub use key::{Database, Key, LIBRARIES, MAX_KEY_LEN, SYSTEM, indexes_key};
 pub use keyspace::Keyspace;
+pub use keyspace::copies::{Pause, PausedCopy};
 pub use keyspace::walk::{Found, Walk};
 pub use keyspace::watch::Watch;
 pub use limit::{EvictionOrder, MemoryLimit, Victims};

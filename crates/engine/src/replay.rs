@@ -21,7 +21,7 @@ use crate::score::Score;
 use crate::transfer::Transfer;
 
 /// Effects that are looked up together, so that their cache misses overlap.
-const AHEAD: usize = 16;
+const AHEAD: usize = sealkv_secure_cache::PREFETCH_BATCH;
 
 impl ReplayState {
     /// The one way that a journal's bytes reach the data. Oblivious databases are slow to rebuild,
@@ -141,7 +141,7 @@ impl ReplayState {
                 let to = key_in(keyspace.partition(), second, bytes)?;
                 check_format((from.db, from.bytes) != (to.db, to.bytes))?;
                 let how = if op == Op::Copy { Transfer::Copy } else { Transfer::Move };
-                if !keyspace.transfer(from, to, how)? {
+                if keyspace.transfer(from, to, how, None)? == Some(false) {
                     keyspace.entry(to)?.remove()?;
                 }
             }
@@ -180,7 +180,10 @@ impl ReplayState {
             self.open.as_ref().ok_or(ReplayError::Malformed)?;
         let mut rows = keyspace.collection(Key { db: *db, bytes, hash: *hash }, &[*kind])?;
         rows.deadline = *deadline;
-        let lens = effects.clone().map(|effect| effect.strings.map(<[u8]>::len).into());
+        let added = effects
+            .clone()
+            .map(|it| if it.op == Op::DropRange { Effect::row(it.op, &[], &[]) } else { it });
+        let lens = added.map(|effect| effect.strings.map(<[u8]>::len).into());
         rows.reserve(keyspace, lens)?;
         for effect in effects {
             apply_row(keyspace, &mut rows, effect)?;
@@ -208,7 +211,9 @@ fn apply_row(
     Effect { op, numbers, strings: [member, value] }: Effect<'_>,
 ) -> Result<(), ReplayError> {
     let ([rank, end], len) = (numbers.map(|number| number as usize), rows.len());
-    check_format((rows.kind() == Kind::List) != matches!(op, Op::PutRow | Op::DropRow))?;
+    check_format(
+        (rows.kind() == Kind::List) != matches!(op, Op::PutRow | Op::DropRow | Op::DropRange),
+    )?;
     match op {
         Op::PutRow if rows.kind() == Kind::SortedSet => {
             check_format(value.len() == Score::LEN)?;
@@ -217,6 +222,11 @@ fn apply_row(
         }
         Op::PutRow => _ = rows.put(keyspace, member, value)?,
         Op::DropRow => _ = rows.remove(keyspace, member)?,
+        Op::DropRange => {
+            check_format(matches!(rows.kind(), Kind::Stream | Kind::SortedSet))?;
+            let ranks = rows.ranks_by_key(keyspace, [member, value])?;
+            rows.remove_ranks(keyspace, ranks)?;
+        }
         Op::SetAt if rank < len => rows.replace(keyspace, rank, member)?,
         Op::SetAt | Op::InsertAt if rank <= len => rows.insert(keyspace, rank, member)?,
         Op::CutAt if rank < end.min(len) => rows.remove_ranks(keyspace, rank..end.min(len))?,
@@ -240,7 +250,10 @@ fn key_in<'b>(partition: &Partition, db: u64, bytes: &'b [u8]) -> Result<Key<'b>
 }
 
 fn is_row(effect: &Effect<'_>) -> bool {
-    matches!(effect.op, Op::PutRow | Op::DropRow | Op::InsertAt | Op::SetAt | Op::CutAt)
+    matches!(
+        effect.op,
+        Op::PutRow | Op::DropRow | Op::DropRange | Op::InsertAt | Op::SetAt | Op::CutAt
+    )
 }
 
 fn database(number: u64) -> Result<Database, ReplayError> {

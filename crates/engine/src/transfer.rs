@@ -7,6 +7,7 @@ use crate::effect::{Effect, Op, Sink};
 use crate::error::Result;
 use crate::key::Key;
 use crate::keyspace::Keyspace;
+use crate::keyspace::copies::Pause;
 use crate::payload::Layout;
 use crate::shard::entry::{New, Old};
 use crate::storage::extents::{self, EXTENT_LEN, Extents};
@@ -25,10 +26,17 @@ impl Keyspace<'_> {
     /// Gives `to`, which must be another key, the value and deadline of `from`. Returns false if
     /// `from` has no value.
     ///
-    /// Storage belongs to one shard, so a large value that moves to another is copied.
-    pub fn transfer(&mut self, from: Key<'_>, to: Key<'_>, how: Transfer) -> Result<bool> {
+    /// Storage belongs to one shard, so a large value that moves to another is copied. With a place
+    /// to `pause`, it may return none. Then nothing has changed, and it must be called again.
+    pub fn transfer(
+        &mut self,
+        from: Key<'_>,
+        to: Key<'_>,
+        how: Transfer,
+        pause: Pause<'_>,
+    ) -> Result<Option<bool>> {
         let source = self.entry(from)?;
-        let Some(head) = source.head else { return Ok(false) };
+        let Some(head) = source.head else { return Ok(Some(false)) };
         let body = source.body().to_vec();
         let takes_over = head.layout.is_owner()
             && how == Transfer::Move
@@ -45,9 +53,11 @@ impl Keyspace<'_> {
                 }
             }
             Layout::Trees(_) if !takes_over => {
-                let roots = body.as_chunks().0.iter().map(|&root| Tree::from_bytes(root));
-                let copies = roots.map(|tree| self.copy_tree(tree, from, to));
-                let copies = copies.collect::<Result<Vec<_>>>()?;
+                let trees =
+                    Vec::from_iter(body.as_chunks().0.iter().map(|&it| Tree::from_bytes(it)));
+                let Some(copies) = self.copy_trees(&trees, [from, to], pause)? else {
+                    return Ok(None);
+                };
                 let body = Vec::from_iter(copies.iter().flat_map(|tree| tree.to_bytes()));
                 self.entry(to)?.put(head, &body, New::Own)?;
                 copies.into_iter().for_each(|tree| self.mark_tree_saved(to, tree));
@@ -67,7 +77,7 @@ impl Keyspace<'_> {
             journal.change(from, Effect::on(op, from, to.db as u64, to.bytes));
             journal.note_change(Some(to.hash));
         }
-        self.restate_transferred(to).map(|()| true)
+        self.restate_transferred(to).map(|()| Some(true))
     }
 
     /// After an error, `copy` refers to all that was copied so far.

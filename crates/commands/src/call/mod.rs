@@ -11,7 +11,7 @@ use std::sync::{Arc, Mutex};
 use sealkv_authority::{Admitted, User};
 use sealkv_budget::{Budget, Buffer};
 use sealkv_commit::Committer;
-use sealkv_engine::{Database, Entry, Key, Keyspace};
+use sealkv_engine::{Database, Entry, Key, Keyspace, PausedCopy};
 use sealkv_policy::Notifications;
 use sealkv_resp::Args;
 
@@ -43,6 +43,8 @@ pub struct Call<'a, 's> {
     pub hashed: Option<(usize, u64)>,
     /// Whether it may wait for a key, or does.
     pub waiting: Waiting<'a>,
+    /// What it had copied when it last paused. If it does not pause again, that is freed.
+    pub paused_copy: Option<Box<PausedCopy>>,
     /// What it has done, for statistics and for fairness.
     pub usage: Usage,
     /// It is set while the command runs in an oblivious database.
@@ -78,6 +80,8 @@ pub enum Waiting<'a> {
     Resumed(&'a [u8]),
     /// It has written no reply, and wants to run again.
     Requested(Box<Wait>),
+    /// It has written no reply, and wants to go on once others have had their turn.
+    Paused,
 }
 
 /// What a command waits for.

@@ -13,6 +13,7 @@ use crate::payload::HASH_LEN;
 use crate::score::Score;
 use crate::shard::Shard;
 use crate::storage::Storage;
+use crate::storage::packed::Row;
 
 impl Collection<'_> {
     /// The score of `member`, if it is present.
@@ -98,6 +99,31 @@ impl Collection<'_> {
                 .take_while(|row| row.member < member || (after && row.member == member))
                 .count()),
             Rows::Trees(_) => self.count_before(keyspace, score, member, after),
+        })
+    }
+
+    /// The ranks from one key of the ranked tree to another, both included: in a sorted set a score
+    /// and then a member, and in a stream a member.
+    pub(crate) fn ranks_by_key(
+        &self,
+        keyspace: &mut Keyspace<'_>,
+        [first, last]: [&[u8]; 2],
+    ) -> Result<Range<usize>> {
+        self.ranks_between(Bound::Included(first), Bound::Included(last), |key, after| match &self
+            .rows
+        {
+            Rows::Trees(trees) => {
+                let Storage { cache, forest, .. } = &mut keyspace.shard(self.key).storage;
+                let mut entry = forest.entry(cache, trees.ranked(), key)?;
+                Ok(entry.rank()? as usize + usize::from(after && entry.is_present()))
+            }
+            Rows::Packed(packed) => {
+                let order = |row: &Row<'_>| row.value.iter().chain(row.member).cmp(key);
+                Ok(packed
+                    .rows()
+                    .take_while(|row| order(row).is_lt() || (after && order(row).is_eq()))
+                    .count())
+            }
         })
     }
 

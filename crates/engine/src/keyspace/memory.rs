@@ -1,7 +1,7 @@
 //! Reserving untrusted memory, and freeing some when a command runs out.
 
-use sealkv_btree_index::{Copier, Forest, Tree};
-use sealkv_secure_cache::{Need, SecureCache};
+use sealkv_btree_index::Tree;
+use sealkv_secure_cache::Need;
 
 use super::Keyspace;
 use crate::error::{Error, Result};
@@ -82,44 +82,8 @@ impl Keyspace<'_> {
         Ok(tree)
     }
 
-    /// As [`Self::create_tree`] for `to`, with the entries of a tree in the shard of `from`.
-    pub(crate) fn copy_tree(&mut self, tree: Tree, from: Key<'_>, to: Key<'_>) -> Result<Tree> {
-        let [from, to] = [from, to].map(|key| self.number_of(key));
-        let copy = tree.copy(&mut TreeCopier { keyspace: self, from, to })?;
-        self.unsaved_trees.push((to, copy));
-        Ok(copy)
-    }
-
     pub(crate) fn mark_tree_saved(&mut self, key: Key<'_>, tree: Tree) {
         let saved = (self.partition.number_of(key.hash), tree);
         self.unsaved_trees.retain(|&unsaved| unsaved != saved);
-    }
-}
-
-/// Copies between two held shards, by their numbers.
-struct TreeCopier<'a, 's> {
-    keyspace: &'a mut Keyspace<'s>,
-    from: usize,
-    to: usize,
-}
-
-impl TreeCopier<'_, '_> {
-    fn parts(&mut self, number: usize) -> (&mut Forest, &mut SecureCache) {
-        let Storage { forest, cache, .. } = &mut self.keyspace.shard_at(number).storage;
-        (forest, cache)
-    }
-}
-
-impl Copier for TreeCopier<'_, '_> {
-    fn source(&mut self) -> (&mut Forest, &mut SecureCache) {
-        self.parts(self.from)
-    }
-
-    fn target(&mut self) -> (&mut Forest, &mut SecureCache) {
-        self.parts(self.to)
-    }
-
-    fn abandon(&mut self, part: Tree) {
-        self.keyspace.unsaved_trees.push((self.to, part));
     }
 }

@@ -2,6 +2,7 @@
 
 mod blocking;
 mod checkpoint;
+pub mod copies;
 mod databases;
 mod events;
 mod eviction;

@@ -44,6 +44,10 @@ struct Pass {
 impl Shard {
     /// Does one step of a pass, if one is due. Returns true if more is waiting.
     pub fn compact(&mut self) -> Result<bool> {
+        // Moving a node would undo a paused copy.
+        if self.storage.forest.has_guard() {
+            return Ok(false);
+        }
         let (cache, progress) = (&self.storage.cache, &mut self.compaction);
         let waste = cache.fragmented_bytes();
         progress.floor = progress.floor.min(waste);

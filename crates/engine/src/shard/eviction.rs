@@ -72,7 +72,7 @@ impl Usage {
 
 impl Shard {
     pub fn publish(&self, gauge: &Gauge) {
-        gauge.used.store(self.storage.cache.stats().used_bytes, Relaxed);
+        gauge.used.store(self.storage.cache.stats().used_bytes - self.uncounted_bytes, Relaxed);
         gauge.has_lazy_free.store(!self.state.lazy_free.is_empty(), Relaxed);
     }
 

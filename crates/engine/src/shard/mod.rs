@@ -52,6 +52,8 @@ pub(crate) struct Shard {
     /// Kept only under a policy that evicts by use.
     pub usage: Option<Usage>,
     pub evicted_keys: u64,
+    /// What paused copies take in this shard.
+    pub uncounted_bytes: usize,
     pub compaction: Compaction,
     /// The undo log, between transactions.
     pub idle_undo: Option<Box<UndoLog>>,
@@ -90,6 +92,7 @@ impl Shard {
             tree_key: Buffer::new(budget),
             usage: None,
             evicted_keys: 0,
+            uncounted_bytes: 0,
             compaction: Compaction::default(),
             idle_undo: Some(Box::new(UndoLog::new(budget, spool))),
         }

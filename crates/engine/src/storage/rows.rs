@@ -11,7 +11,6 @@ use super::packed::Packed;
 use crate::effect::{Effect, Op, header};
 use crate::error::{Error, Result};
 use crate::payload::Kind;
-use crate::score::Score;
 
 /// Writes every row of a packed collection.
 pub(crate) fn write_packed(writer: &mut Writer, kind: Kind, packed: &Packed) {
@@ -48,7 +47,7 @@ pub(crate) fn write_tree(
         if kind == Kind::List {
             writer.append(header(Op::SetAt, [rank, 0], [value_len, 0], &mut [0; _]));
         } else {
-            let skip = prefix_len(kind, false);
+            let skip = kind.hash_len();
             writer.append(header(Op::PutRow, [0; 2], [key_len - skip, value_len], &mut [0; _]));
             write_key(writer, item, skip)?;
         }
@@ -64,27 +63,35 @@ pub(crate) fn write_tree(
     Ok(next)
 }
 
-/// Writes the removal of the rows at these ranks of a collection's ranked tree.
+/// Writes the removal of the rows at these ranks of a collection's ranked tree. There must be some.
 pub(crate) fn write_removals(
-    Storage { cache, forest, .. }: &mut Storage,
+    storage: &mut Storage,
     writer: &mut Writer,
     (kind, tree): (Kind, Tree),
     ranks: Range<usize>,
 ) -> Result<()> {
-    let (skip, ranks) = (prefix_len(kind, true), ranks.start as u64..ranks.end as u64);
-    forest.scan(cache, tree, ranks, Direction::Forward, |item| {
-        writer.append(header(Op::DropRow, [0; 2], [item.key_len() - skip, 0], &mut [0; _]));
-        write_key(writer, item, skip).map(ControlFlow::Continue)
-    })?;
-    Ok(())
-}
-
-/// What goes before a member in a tree's key.
-fn prefix_len(kind: Kind, ranked: bool) -> usize {
-    match kind {
-        Kind::SortedSet if ranked => Score::LEN,
-        _ => kind.hash_len(),
+    let mut each = |ranks, visit: &mut dyn FnMut(&mut Item<'_>) -> Result<()>| {
+        storage
+            .scan((tree, ranks, Direction::Forward), |it| visit(it).map(ControlFlow::Continue))
+            .map(drop)
+    };
+    // The order of the others is that of a hash, which differs at each start.
+    if !matches!(kind, Kind::Stream | Kind::SortedSet) {
+        return each(ranks, &mut |item| {
+            let lens = [item.key_len() - kind.hash_len(), 0];
+            writer.append(header(Op::DropRow, [0; 2], lens, &mut [0; _]));
+            write_key(writer, item, kind.hash_len())
+        });
     }
+    let (ends, mut lens) = ([ranks.start, ranks.end - 1].map(|rank| rank..rank + 1), [0; 2]);
+    for (end, len) in ends.iter().zip(&mut lens) {
+        each(end.clone(), &mut |item| {
+            *len = item.key_len();
+            Ok(())
+        })?;
+    }
+    writer.append(header(Op::DropRange, [0; 2], lens, &mut [0; _]));
+    ends.into_iter().try_for_each(|end| each(end, &mut |item| write_key(writer, item, 0)))
 }
 
 fn write_key(writer: &mut Writer, item: &mut Item<'_>, mut skip: usize) -> Result<()> {

@@ -221,6 +221,7 @@ impl Dispatcher<'_, '_> {
     fn reject(&mut self, row: Option<&Row>, why: &Failure, out: &mut Output) {
         self.state.doom_transaction();
         self.state.stop_polling();
+        self.state.abandon_copy(self.keyspace);
         row.inspect(|row| self.counters.count(row, Count::Rejected, 1));
         self.counters.add_to(Total::ErrorReplies, 1);
         let text = why.text();

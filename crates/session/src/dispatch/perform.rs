@@ -8,7 +8,9 @@ use sealkv_engine::Error;
 use sealkv_resp::Reply;
 
 use super::Dispatcher;
+use crate::errors::NO_LOGIN;
 use crate::limits::{SHORT_REPLY_LEN, STEPS_PER_EFFORT};
+use crate::state::Blocked;
 use crate::stats::{Count, Total};
 use crate::table::{Handler, Request};
 use crate::{Context, slow_log};
@@ -97,7 +99,7 @@ impl<'s> Dispatcher<'_, 's> {
             out,
             keyspace: self.keyspace,
             admitted,
-            user: self.state.user()?,
+            user: self.state.login.as_ref().ok_or(NO_LOGIN)?.user(),
             environment: &self.shared.environment,
             hashed: request.hashed,
             waiting: match &self.state.memo {
@@ -105,11 +107,19 @@ impl<'s> Dispatcher<'_, 's> {
                 Some(memo) => Waiting::Resumed(memo),
                 None => Waiting::Allowed,
             },
+            paused_copy: self.state.paused_copy.take(),
             usage: Default::default(),
             oblivious: None,
         };
         let outcome = handler(&mut call);
         self.counters.add_usage(call.usage);
+        if let Some(copy) = call.paused_copy {
+            if let Waiting::Paused = call.waiting {
+                (self.state.paused_copy, self.state.blocked) = (Some(copy), Some(Blocked::Paused));
+                return Ok(());
+            }
+            call.keyspace.abandon(copy);
+        }
         outcome?;
         let (Waiting::Requested(wait), protocol) = (call.waiting, call.out.protocol) else {
             return Ok(());

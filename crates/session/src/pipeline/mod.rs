@@ -217,7 +217,9 @@ impl Session {
         self.output.roll_back(0);
         self.state.unblock(shared);
         if let Some(partition) = shared.partition.get() {
-            self.state.unwatch(&mut partition.keyspace());
+            let keyspace = &mut partition.keyspace();
+            self.state.unwatch(keyspace);
+            self.state.abandon_copy(keyspace);
         }
         self.report_fault(shared);
         if self.state.stops_store {

@@ -10,7 +10,7 @@ use sealkv_authority::{Login, Scope, Uptime, User};
 use sealkv_budget::{Buffer, Charge};
 use sealkv_commands::Output;
 use sealkv_commands::failure::{Failure, Outcome};
-use sealkv_engine::{Database, Error, Keyspace, Shards, Ticket, Watch};
+use sealkv_engine::{Database, Error, Keyspace, PausedCopy, Shards, Ticket, Watch};
 use sealkv_policy::Digest;
 use sealkv_resp::Protocol;
 use sealkv_sync::lock;
@@ -52,6 +52,8 @@ pub(crate) struct State {
     /// The limit that its last command has met, which ends it.
     pub limit_met: Option<Failure>,
     pub long_run: Option<Box<LongRun>>,
+    /// What its current command has copied so far.
+    pub paused_copy: Option<Box<PausedCopy>>,
     /// Its script has used a key that it did not declare, and whose shard is not held.
     pub needs_all_shards: bool,
     /// What its scripts have used of the current slice.
@@ -81,7 +83,7 @@ pub(crate) enum Blocked {
     OnKeys { until: Option<Uptime>, number: u64, shards: Shards },
     /// A waiter has run again, and found nothing.
     Still,
-    /// Its script has used up a slice, or must start again.
+    /// Its script or its copy has used up a slice, or its script must start again.
     Paused,
 }
 
@@ -142,6 +144,7 @@ impl State {
             outbox: None,
             limit_met: None,
             long_run: None,
+            paused_copy: None,
             needs_all_shards: false,
             script_steps: 0,
             over_limit: None,
@@ -276,6 +279,11 @@ impl State {
         if let Some(transaction) = &mut self.transaction {
             transaction.doomed = true;
         }
+    }
+
+    /// Frees what a command that will not run again has copied. It changes which shards are held.
+    pub fn abandon_copy(&mut self, keyspace: &mut Keyspace<'_>) {
+        self.paused_copy.take().into_iter().for_each(|copy| keyspace.abandon(copy));
     }
 
     /// Ends all watches. It changes which shards `keyspace` holds.
