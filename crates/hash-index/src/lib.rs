@@ -85,8 +85,8 @@ impl HashIndex {
         }
     }
 
-    /// Prefetches the buckets of up to [`PREFETCH_BATCH`] hashes, and then opens their likely items,
-    /// so that the cache misses of many keys overlap.
+    /// Prefetches the buckets of up to [`PREFETCH_BATCH`] hashes, and then their likely items, so
+    /// that the cache misses of many keys overlap.
     pub fn prefetch(&self, cache: &mut SecureCache, hashes: &[u32]) -> Result<(), Error> {
         if self.buckets == 0 {
             return Ok(());

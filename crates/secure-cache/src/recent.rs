@@ -12,6 +12,8 @@ use crate::{Fault, Handle, PREFETCH_BATCH, PREFETCH_DISTANCE, sealed};
 const PLACES: usize = 2 * PREFETCH_BATCH;
 /// The longest that is kept, with its tag.
 const MAX_LEN: usize = 448;
+/// The fewest that are opened together.
+const MIN_BATCH: usize = 10;
 /// So many that two values seldom share one.
 const HINTS: usize = 1024;
 
@@ -34,9 +36,13 @@ impl Recent {
         (self.versions[place] == version).then(|| &self.values[place][..slot.capacity()])
     }
 
-    /// Opens those that are short. After a fault, none may be used.
+    /// Prefetches them, and opens those that are short. After a fault, none may be used.
     pub fn open(&mut self, store: &BlockStore, handles: &[Handle]) -> Result<(), Fault> {
         sealed::prefetch::<PREFETCH_BATCH>(store, handles.iter().copied());
+        // With few, there is no work to do while their memory comes, but their requests have some.
+        if handles.len() < MIN_BATCH {
+            return Ok(());
+        }
         let is_genuine = verify_all(handles.iter().enumerate().filter_map(|(at, &handle)| {
             sealed::prefetch::<1>(store, handles.get(at + PREFETCH_DISTANCE).copied());
             let Handle { slot, version } = handle;

@@ -17,8 +17,11 @@ impl Keyspace<'_> {
             let (mut left, mut hashes) = (u64::MAX >> (64 - keys.len()), [0; PREFETCH_BATCH]);
             while let Some(first) = keys.get(left.trailing_zeros() as usize) {
                 let (table @ (db, number), mut len) = (table_of(first), 0);
-                for at in Bits(left).filter(|&at| table_of(&keys[at]) == table) {
-                    (hashes[len], len, left) = (keys[at].1 as u32, len + 1, left ^ 1 << at);
+                // With no branch, since the shard of each key is random.
+                for at in Bits(left) {
+                    let is_alike = table_of(&keys[at]) == table;
+                    hashes[len] = keys[at].1 as u32;
+                    (len, left) = (len + usize::from(is_alike), left ^ u64::from(is_alike) << at);
                 }
                 if !self.held.contains(number) {
                     self.hold(Shards::only(number));

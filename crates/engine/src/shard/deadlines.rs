@@ -33,8 +33,11 @@ impl Deadlines {
 
     /// Notes that a key's deadline changed.
     pub fn replace(&mut self, hash: u64, old: Option<UnixMillis>, new: Option<UnixMillis>) {
-        self.count = self.count + u64::from(new.is_some()) - u64::from(old.is_some());
-        self.is_modified = true;
+        // Most changes write nothing here, and so leave the cache line to all the workers.
+        if old.is_some() != new.is_some() || !self.is_modified {
+            self.count = self.count + u64::from(new.is_some()) - u64::from(old.is_some());
+            self.is_modified = true;
+        }
         if let Some(deadline) = new {
             self.lower(group_of((hash as u32).reverse_bits()), deadline);
         }

@@ -122,7 +122,10 @@ impl Shard {
 
     /// Releases the memory that commands have reserved.
     pub fn release_reserved(&mut self) {
-        self.tree_key.reset(KEPT_MEMBER_LEN);
+        // A needless write would take the cache line away from the other workers.
+        if self.tree_key.capacity() > KEPT_MEMBER_LEN {
+            self.tree_key.reset(KEPT_MEMBER_LEN);
+        }
         self.storage.cache.release();
     }
 

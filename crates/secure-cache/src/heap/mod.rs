@@ -96,7 +96,9 @@ impl Heap {
     }
 
     pub fn release(&mut self) {
-        self.reserved.clear();
+        if !self.reserved.slots.is_empty() || self.reserved.block_pages > 0 {
+            self.reserved.clear();
+        }
     }
 
     /// Grows `array` whole or not at all. With `spare`, it leaves reserved memory alone.
