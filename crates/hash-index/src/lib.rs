@@ -96,8 +96,11 @@ impl HashIndex {
         let (mut handles, mut len) = ([Handle::from_bits(0); PREFETCH_BATCH], 0);
         let mut chains = [None; PREFETCH_BATCH];
         for (at, &hash) in hashes.iter().enumerate() {
-            let later = hashes.get(at + PREFETCH_DISTANCE).map(bucket_of);
-            cache.prefetch_blocks::<4>(&self.blocks, later);
+            if let Some(later) =
+                hashes.get(at + PREFETCH_DISTANCE).filter(|_| !cache.has_all_blocks())
+            {
+                cache.prefetch_blocks::<4>(&self.blocks, [bucket_of(later)]);
+            }
             let Some(link) = self.candidate(cache, hash)? else { continue };
             chains[len] = link.is_overflow().then_some(hash);
             (handles[len], len) = (link.handle(), len + 1);

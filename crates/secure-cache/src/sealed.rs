@@ -1,12 +1,13 @@
 //! Sealed values of any size, in heap slots.
 
+use sealkv_boundary::memory::WORD_LEN;
 use sealkv_boundary::prefetch::Prefetches;
 
 use crate::Fault;
 use crate::blocks::BlockStore;
 use crate::heap::Slot;
 use crate::recent::Recent;
-use crate::seal::{PLACE_BITS, Place, VERSION_BITS};
+use crate::seal::{PLACE_BITS, Place, TAG_LEN, VERSION_BITS};
 
 /// How much of a value is prefetched for a later request: five cache lines or so.
 const PREFETCH_LEN: usize = 320;
@@ -61,18 +62,29 @@ impl UnsealBuffer {
     }
 }
 
+/// Lays out a value for [`write()`].
+#[inline(always)]
+pub(crate) fn join(buffer: &mut UnsealBuffer, slot: Slot, parts: &[&[u8]]) {
+    let mut rest = buffer.take(slot.sealed_len());
+    for part in parts {
+        match (rest.split_off_mut(..part.len()).expect("the parts fit the slot"), part) {
+            ([place], [byte]) => *place = *byte,
+            (place, _) => place.copy_from_slice(part),
+        }
+    }
+    // The padding is usually shorter than a word, and the tag's place follows it.
+    match rest.len().checked_sub(TAG_LEN).expect("the parts fit the slot") {
+        ..=WORD_LEN => rest[..WORD_LEN].fill(0),
+        padding => rest[..padding].fill(0),
+    }
+}
+
 pub(crate) fn write(
     store: &mut BlockStore,
     buffer: &mut UnsealBuffer,
     slot: Slot,
-    parts: &[&[u8]],
 ) -> Result<Handle, Fault> {
     let sealed = buffer.take(slot.sealed_len());
-    let mut rest = &mut sealed[..slot.capacity()];
-    for part in parts {
-        rest.split_off_mut(..part.len()).expect("the parts fit the slot").copy_from_slice(part);
-    }
-    rest.fill(0);
     let version = store.sealer.seal(Place::Slot(slot.to_bits()), sealed)?;
     store.pages.region.write(slot.offset(), sealed);
     Ok(Handle { slot, version })

@@ -172,6 +172,10 @@ impl BlockStore {
         Ok(number)
     }
 
+    pub fn has_all_blocks(&self) -> bool {
+        !self.frames.are_shared()
+    }
+
     /// Prefetches all that reading these blocks may touch.
     pub fn prefetch<const N: usize>(
         &self,

@@ -124,6 +124,11 @@ impl SecureCache {
         self.guard(|cache| Ok(cache.store.edit(array, index, edit)?))
     }
 
+    /// Whether there is room in the enclave for every block.
+    pub fn has_all_blocks(&self) -> bool {
+        self.store.has_all_blocks()
+    }
+
     /// Prefetches blocks and their versions, `N` addresses at a time.
     pub fn prefetch_blocks<const N: usize>(
         &self,
@@ -198,9 +203,11 @@ impl SecureCache {
 
     /// Seals `parts`, joined and padded with zeros, into `slot`. The caller must discard any
     /// earlier handle to the slot: the host could restore the old bytes, and it would accept them.
+    #[inline]
     pub fn write_sealed(&mut self, slot: Slot, parts: &[&[u8]]) -> Result<Handle, Error> {
+        sealed::join(&mut self.sealing, slot, parts);
         self.count_access(slot.capacity());
-        self.guard(|it| Ok(sealed::write(&mut it.store, &mut it.sealing, slot, parts)?))
+        self.guard(|cache| Ok(sealed::write(&mut cache.store, &mut cache.sealing, slot)?))
     }
 
     /// Verifies and decrypts a value, padding included, into `buffer`.
