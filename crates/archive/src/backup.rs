@@ -1,12 +1,12 @@
 //! Copies the sealed files of a store, which may be running. It needs no key.
 
 use std::fs::{self, File};
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, BufReader, BufWriter, ErrorKind, Read, Write};
 use std::path::Path;
 use std::time::Duration;
 
 use sealkv_boundary::disk;
-use sealkv_journal::{Receipt, Refusal};
+use sealkv_journal::{HEADER_LEN, PREFIX_LEN, Receipt, Refusal, TAG_LEN};
 use sealkv_keeper::StoreError;
 use sealkv_protocol::record::Head;
 use sealkv_runner::Folder;
@@ -75,8 +75,8 @@ impl Snapshot {
         let folder = staging.as_ref().map_or(&*to, |staging| staging.path());
         let create = |name: disk::File| File::create_new(folder.join(name.to_string()));
         for (name, segment) in self.segments {
-            let (len, mut copy) = (segment.metadata()?.len(), create(name)?);
-            io::copy(&mut io::Read::take(segment, len), &mut copy)?;
+            let copy = create(name)?;
+            copy_segment(segment, &copy)?;
             copy.sync_all()?;
         }
         // The receipt comes last, so that an interrupted copy is not taken for a backup.
@@ -89,6 +89,25 @@ impl Snapshot {
             let _moved = staging.keep();
         }
         File::open(parent)?.sync_all()
+    }
+}
+
+/// Copies the header and the batches, but not the zeros that may follow them.
+fn copy_segment(segment: File, copy: &File) -> io::Result<()> {
+    let len = segment.metadata()?.len();
+    let (mut from, mut to) = (BufReader::new(segment.take(len)), BufWriter::new(copy));
+    let (mut bytes, mut len) = (Vec::new(), HEADER_LEN);
+    loop {
+        // Each part is read with the length of the next.
+        bytes.clear();
+        from.by_ref().take((len + PREFIX_LEN) as u64).read_to_end(&mut bytes)?;
+        let next = bytes.get(len..).and_then(|prefix| prefix.try_into().ok());
+        let Some(next @ 1..) = next.map(u32::from_le_bytes) else {
+            to.write_all(&bytes[..len.min(bytes.len())])?;
+            return to.flush();
+        };
+        to.write_all(&bytes)?;
+        len = next as usize + TAG_LEN;
     }
 }
 

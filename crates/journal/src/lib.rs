@@ -21,10 +21,12 @@ use sealkv_boundary::disk::{File, ReadError};
 pub use commits::Commits;
 pub use reader::{Reader, files};
 pub use receipt::Receipt;
+pub use seal::{PREFIX_LEN, TAG_LEN};
+pub use segment::HEADER_LEN;
 pub use writer::Writer;
 
 /// The version of every file that this release writes, and the newest that it reads.
-pub const FORMAT: u32 = 1;
+pub const FORMAT: u32 = 2;
 
 /// A store's id.
 pub type StoreId = [u8; 16];
@@ -80,7 +82,8 @@ fn after_preamble<'a>(
 ) -> Result<Option<&'a [u8]>, Refusal> {
     let parts = bytes.strip_prefix(magic).and_then(<[u8]>::split_first_chunk);
     match parts.map(|(format, rest)| (u32::from_le_bytes(*format), rest)) {
-        Some((FORMAT, rest)) => Ok(Some(rest)),
+        // Each format only adds to the one before.
+        Some((1..=FORMAT, rest)) => Ok(Some(rest)),
         Some((format, _)) if format > FORMAT => Err(Refusal::Newer(file, format)),
         _ => Ok(None),
     }

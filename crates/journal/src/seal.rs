@@ -14,8 +14,9 @@ use crate::{Refusal, StoreId};
 /// The most payload in a batch.
 pub(crate) const BATCH_LEN: usize = 256 << 10;
 /// A batch is the length of its payload, the payload, and a tag.
-pub(crate) const PREFIX_LEN: usize = 4;
-pub(crate) const TAG_LEN: usize = 16;
+pub const PREFIX_LEN: usize = 4;
+/// The length of a batch's tag.
+pub const TAG_LEN: usize = 16;
 
 /// Seals the batches of one segment. Nonces are sequence numbers, which never repeat within it.
 pub(crate) struct SegmentCipher(AesGcm);

@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 use crate::{Refusal, StoreId, after_preamble, preamble};
 
 const MAGIC: &[u8; 8] = b"sealkv-J";
-/// Padded with zeros.
-pub(crate) const HEADER_LEN: usize = 256;
+/// The length of a segment's header, which is padded with zeros.
+pub const HEADER_LEN: usize = 256;
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(crate) struct Header {

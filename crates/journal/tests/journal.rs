@@ -5,7 +5,7 @@ use std::sync::Arc;
 use fastrand::Rng;
 use sealkv_boundary::disk::File;
 use sealkv_boundary::testing::{Files, TestDisk};
-use sealkv_journal::{Reader, Receipt, Refusal, Writer};
+use sealkv_journal::{FORMAT, Reader, Receipt, Refusal, Writer};
 use sealkv_protocol::message::DataKey;
 use sealkv_protocol::record::{Head, Record, Term};
 
@@ -207,6 +207,6 @@ fn a_receipt_needs_its_key_and_guards_against_the_wrong_folder_or_record() {
     assert_eq!(check(&bytes, STORE, 4, Some(head)), Err(Refusal::RecordBehind));
     assert_eq!(check(&bytes, [8; 16], 5, None), Err(Refusal::Foreign(STORE)));
     assert_eq!(check(&bytes[..100], STORE, 5, None), Ok(()), "a torn receipt says nothing");
-    let newer = [b"sealkv-R", &2u32.to_le_bytes()[..]].concat();
-    assert_eq!(check(&newer, STORE, 5, None), Err(Refusal::Newer(File::Receipt, 2)));
+    let newer = [b"sealkv-R", &(FORMAT + 1).to_le_bytes()[..]].concat();
+    assert_eq!(check(&newer, STORE, 5, None), Err(Refusal::Newer(File::Receipt, FORMAT + 1)));
 }

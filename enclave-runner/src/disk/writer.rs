@@ -71,7 +71,7 @@ impl JournalWriter {
         match request {
             Request::Create(name) => {
                 self.sync()?;
-                // Truncating frees the blocks that were preallocated past the old segment's end.
+                // This frees the old segment's padding.
                 self.segment.take().map(|old| old.file.set_len(old.len));
                 let path = self.files.folder.path_of(name);
                 let file =

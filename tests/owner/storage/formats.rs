@@ -25,7 +25,8 @@ pub fn write_sample(client: &mut Client) {
          high; RPUSH list a b c d; SET gone 1; SELECT 3; SET flushed 1; SELECT 14; SET ordered 1; \
          SELECT 0; SAVE; SET string new; APPEND long !; PEXPIREAT hash {DEADLINE}; DEL gone; COPY set \
          copied; RENAME zset renamed; HDEL big:hash f0; HSET big:hash f1 changed; LINSERT big:list \
-         BEFORE e1 inserted; LSET big:list 2 set; LPOP big:list; ZINCRBY big:zset 1000 m0; SELECT 3; \
+         BEFORE e1 inserted; LSET big:list 2 set; LPOP big:list; ZINCRBY big:zset 1000 m0; ZADD \
+         big:zset -2 cut -1 too; ZREMRANGEBYSCORE big:zset -inf -1; SELECT 3; \
          FLUSHDB; SELECT 0"
     );
     for line in rows.chain(rest.split("; ").map(String::from)) {
@@ -51,6 +52,7 @@ pub fn assert_sample(client: &mut Client) {
         ("HLEN big:hash", count(ROWS - 1)),
         ("HMGET big:hash f1 f299", texts("changed v299")),
         ("SCARD big:set", count(ROWS)),
+        ("ZCARD big:zset", count(ROWS)),
         ("ZRANGE big:zset -2 -1 WITHSCORES", texts("m299 299.5 m0 1000.5")),
         ("LLEN big:list", count(ROWS)),
         ("LRANGE big:list 0 2", texts("inserted set e2")),
@@ -123,7 +125,12 @@ fn write_the_fixture() {
     Process::output(&store.owner.command(&["rotate", "--dir", "."]));
     store.keeper.wait_for("key generation 2");
     write_sample(&mut store.admin());
-    replace_folder(&fixture.join("data"), &store.stop());
+    let mut files = store.stop();
+    // A little of the padding stands for all of it.
+    for bytes in files.values_mut() {
+        bytes.truncate(bytes.iter().rposition(|&byte| byte != 0).unwrap() + 4096);
+    }
+    replace_folder(&fixture.join("data"), &files);
     store.keeper.signal("TERM");
     store.keeper.exit_code();
     replace_folder(&fixture.join("owner"), &read_folder(&store.owner.path("owner")));
