@@ -135,7 +135,8 @@ fn copy_blobs(
         let cell = node.view().cell(index);
         let (key, value) = (cell.own_key_blob(), cell.value_blob());
         if cell.flags & flag::BORROWED != 0 {
-            node.set_key_blob(index, children[index].first_key.expect("its first entry lends it"));
+            let lent = children.get(index).and_then(|child| child.first_key);
+            node.set_key_blob(index, lent.expect("its first entry lends it"));
         } else if let Some(key) = key {
             node.set_key_blob(index, copy(key)?);
         }

@@ -9,6 +9,9 @@ use sealkv_boundary::memory::{Checked, Unverified};
 
 use crate::Fault;
 
+#[cfg(all(target_env = "sgx", not(target_feature = "aes")))]
+compile_error!("without the CPU's AES instructions, the cipher would fall back to software");
+
 pub(crate) const TAG_LEN: usize = 16;
 pub(crate) const VERSION_BITS: u32 = 48;
 pub(crate) const PLACE_BITS: u32 = 44;

@@ -96,6 +96,11 @@ impl Connection {
         self.channel.peer() == Peer::Unknown
     }
 
+    /// Whether it has one of the places that are kept for the keeper.
+    pub fn is_reserved(&self) -> bool {
+        self.slot.is_none()
+    }
+
     pub fn is_keeper(&self) -> bool {
         self.channel.peer() == Peer::Keeper
     }
@@ -179,6 +184,7 @@ impl Connection {
                 });
                 session.has_hung_up = self.ended;
                 if self.stalled && !session.holds_gate() {
+                    session.abandon_copy(&server.shared);
                     (if session.is_unwelcome(local) { Next::Close } else { Next::Wait }, true)
                 } else {
                     let borrowed = borrow(&mut session.output.tail, spare_output);

@@ -19,8 +19,10 @@ const TURN_ROOM: usize = 768 << 10;
 /// The most connections that a turn takes from its queue. The host writes to each in turn, and reads no
 /// new request meanwhile.
 const QUEUED_PER_TURN: usize = 64;
-/// The most steps of handshakes in a turn. Each costs as much as some hundred requests.
+/// The steps of handshakes in a turn, while few wait. Each costs as much as some hundred requests.
 const HANDSHAKES_PER_TURN: usize = 2;
+/// A turn takes one more for this many that wait, so that a crowd gets in before its time is up.
+const WAITING_PER_HANDSHAKE: usize = 128;
 
 /// Serves the connections that the host gives it.
 pub struct Worker {
@@ -95,8 +97,9 @@ impl Worker {
         if let Some(id) = self.keeper {
             self.serve(id, &mut []);
         }
-        (self.handshakes_left, self.queued_left) = (HANDSHAKES_PER_TURN, QUEUED_PER_TURN);
-        for _ in 0..HANDSHAKES_PER_TURN {
+        self.queued_left = QUEUED_PER_TURN;
+        self.handshakes_left = HANDSHAKES_PER_TURN + self.handshakes.len() / WAITING_PER_HANDSHAKE;
+        for _ in 0..self.handshakes_left {
             if let Some(id) = self.handshakes.pop_front() {
                 self.change(id, |connection| connection.queued = false);
             }
@@ -202,6 +205,10 @@ impl Worker {
         match next {
             Next::Wait => {}
             Next::Again if std::mem::replace(&mut connection.queued, true) => {}
+            // It may be the keeper, whose place a newer connection would soon take.
+            Next::Again if connection.is_handshaking() && connection.is_reserved() => {
+                self.handshakes.push_front(id)
+            }
             Next::Again if connection.is_handshaking() => self.handshakes.push_back(id),
             Next::Again => self.ready.push_back(id),
             Next::Hold(awaited) => match connection.held.replace(awaited) {

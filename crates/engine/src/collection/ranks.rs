@@ -74,9 +74,13 @@ impl Collection<'_> {
         keyspace: &mut Keyspace<'_>,
         ranks: Range<usize>,
     ) -> Result<()> {
-        let mut members = Buffer::new(&keyspace.partition().budget);
+        let (mut members, mut keys_len) = (Buffer::new(&keyspace.partition().budget), 0);
         if let Rows::Trees(Trees { by_score: Some(by_score), .. }) = self.rows {
-            keyspace.shard(self.key).reserve_for_members(by_score, ranks.clone(), &mut members)?;
+            keys_len = keyspace.shard(self.key).reserve_for_members(
+                by_score,
+                ranks.clone(),
+                &mut members,
+            )?;
         }
         self.save_ranks(keyspace, ranks.clone())?;
         self.journal_removal(keyspace, ranks.clone())?;
@@ -85,7 +89,12 @@ impl Collection<'_> {
             Rows::Trees(trees) => {
                 let shard = keyspace.shard(self.key);
                 if let Some(by_score) = trees.by_score {
-                    shard.remove_members(trees.main, by_score, ranks.clone(), &mut members)?;
+                    shard.remove_members(
+                        trees.main,
+                        by_score,
+                        ranks.clone(),
+                        (&mut members, keys_len),
+                    )?;
                 }
                 let Shard { storage: Storage { cache, forest, .. }, state, .. } = shard;
                 let ranks = ranks.start as u64..ranks.end as u64;

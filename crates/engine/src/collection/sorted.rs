@@ -171,25 +171,22 @@ impl Collection<'_> {
 type Member = (u32, u32, u32);
 
 impl Shard {
-    /// Takes the room that [`Self::remove_members`] needs, and more if there is some to spare.
+    /// Takes the least room that [`Self::remove_members`] needs. Returns the length of all the keys.
     pub(super) fn reserve_for_members(
         &mut self,
         by_score: Tree,
         ranks: Range<usize>,
         members: &mut Buffer<Member>,
-    ) -> Result<()> {
-        const MOST_MEMBERS: usize = 1 << 18;
-        const MOST_BYTES: usize = 8 << 20;
+    ) -> Result<usize> {
         let (mut longest, mut total) = (0, 0);
-        self.storage.scan((by_score, ranks.clone(), Direction::Forward), |item| {
+        self.storage.scan((by_score, ranks, Direction::Forward), |item| {
             (longest, total) = (longest.max(item.key_len()), total + item.key_len());
             Ok::<_, Error>(ControlFlow::Continue(()))
         })?;
         self.tree_key.truncate(0);
-        self.tree_key
-            .reserve(total.min(MOST_BYTES).max(longest))
-            .or_else(|_| self.tree_key.reserve(longest))?;
-        Ok(members.reserve(ranks.len().min(MOST_MEMBERS)).or_else(|_| members.reserve(1))?)
+        self.tree_key.reserve(longest)?;
+        members.reserve(1)?;
+        Ok(total)
     }
 
     /// Removes from `main` the members that have these ranks in `by_score`. It takes many at a time
@@ -199,9 +196,15 @@ impl Shard {
         main: Tree,
         by_score: Tree,
         mut ranks: Range<usize>,
-        members: &mut Buffer<Member>,
+        (members, keys_len): (&mut Buffer<Member>, usize),
     ) -> Result<()> {
+        const MOST_MEMBERS: usize = 1 << 18;
+        const MOST_BYTES: usize = 8 << 20;
         let Self { storage, tree_key, hashes, .. } = self;
+        tree_key.truncate(0);
+        let _if_spare = tree_key
+            .reserve(keys_len.min(MOST_BYTES))
+            .and_then(|()| members.reserve(ranks.len().min(MOST_MEMBERS)));
         while !ranks.is_empty() {
             tree_key.truncate(0);
             members.truncate(0);

@@ -50,8 +50,8 @@ impl Keyspace<'_> {
             if self.end_pause(&paused, trees) {
                 (copies, bytes) = (paused.copies, paused.bytes);
             } else {
+                self.discard(*paused);
                 // Starting again in steps might never end.
-                self.unsaved_trees.extend(paused.copies.into_trees().map(|tree| (to, tree)));
                 pause = None;
             }
         }
@@ -78,6 +78,10 @@ impl Keyspace<'_> {
             self.hold(shards);
         }
         self.end_pause(&paused, &[]);
+        self.discard(*paused);
+    }
+
+    fn discard(&mut self, paused: PausedCopy) {
         let lazy_free = &mut self.shard_at(paused.to).state.lazy_free;
         paused.copies.into_trees().for_each(|tree| lazy_free.push_tree(tree));
     }

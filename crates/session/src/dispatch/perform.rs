@@ -164,7 +164,7 @@ impl<'s> Dispatcher<'_, 's> {
                 Ok(false) => break,
                 Ok(true) => {
                     out.roll_back(start);
-                    self.run(request, admitted, out)
+                    self.run_to_its_end(request, admitted, out)
                 }
                 Err(error) => Err(error.into()),
             };
@@ -187,6 +187,21 @@ impl<'s> Dispatcher<'_, 's> {
         out.error(why.text());
         self.state.closing |= out.check().is_err();
         self.note_failure(request, why);
+    }
+
+    /// With a pause, others could leave more to free, and so cause another try, for ever.
+    fn run_to_its_end(
+        &mut self,
+        request: &Request<'_>,
+        admitted: &Admitted,
+        out: &mut Output,
+    ) -> Outcome {
+        self.run(request, admitted, out)?;
+        while self.state.paused_copy.is_some() {
+            self.state.blocked = None;
+            self.run(request, admitted, out)?;
+        }
+        Ok(())
     }
 
     fn note_failure(&mut self, request: &Request<'_>, why: Failure) {

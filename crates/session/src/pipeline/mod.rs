@@ -211,16 +211,22 @@ impl Session {
             || self.state.registration.inbox.is_killed()
     }
 
+    /// Frees what its command has copied so far. If the command runs again, it starts anew.
+    pub fn abandon_copy(&mut self, shared: &Shared) {
+        if let Some(partition) = shared.partition.get() {
+            self.state.abandon_copy(&mut partition.keyspace());
+        }
+    }
+
     /// Lets go of all that it holds in the store.
     pub fn end(mut self, shared: &Shared) {
         self.end_long_run(shared);
         self.output.roll_back(0);
         self.state.unblock(shared);
         if let Some(partition) = shared.partition.get() {
-            let keyspace = &mut partition.keyspace();
-            self.state.unwatch(keyspace);
-            self.state.abandon_copy(keyspace);
+            self.state.unwatch(&mut partition.keyspace());
         }
+        self.abandon_copy(shared);
         self.report_fault(shared);
         if self.state.stops_store {
             shared.committer.stop();

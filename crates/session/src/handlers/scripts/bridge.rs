@@ -5,7 +5,6 @@ use std::time::Duration;
 use sealkv_authority::{Admitted, Fresh};
 use sealkv_budget::Buffer;
 use sealkv_commands::{Output, oblivious};
-
 use sealkv_resp::{Args, Protocol};
 use sealkv_script::{CommandRunner, Fatal, Response};
 
