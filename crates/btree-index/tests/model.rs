@@ -2,6 +2,7 @@
 
 mod grove;
 
+use std::convert::identity;
 use std::ops::Bound;
 use std::sync::Arc;
 
@@ -10,7 +11,7 @@ use grove::Grove;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use sealkv_boundary::testing::TestMemory;
-use sealkv_btree_index::{Direction, Forest, MAX_LEN, PIECE_LEN};
+use sealkv_btree_index::{Copier, Copies, Direction, Forest, MAX_LEN, OpenEntry, PIECE_LEN, Tree};
 use sealkv_budget::Budget;
 use sealkv_hash_index::{HashIndex, Key, Scratch};
 use sealkv_secure_cache::{Config, Error, MAX_SEALED_LEN, Need, RootKey, SecureCache};
@@ -96,6 +97,49 @@ fn assert_nothing_leaks(mut grove: Grove) {
     assert_eq!(grove.forest.stats().cached_bytes, 0);
 }
 
+/// A tree of up to 1,500 entries, of which some have been removed again.
+fn grown(
+    memory: &Arc<TestMemory>,
+    (node_len, frames): (usize, usize),
+    keys: Keys,
+    rng: &mut Rng,
+) -> Grove {
+    let mut grove = Grove::new(cache_on(memory), node_len, frames);
+    for _ in 0..rng.usize(..1500) {
+        grove.put(&keys.draw(rng), value_len(rng)).unwrap();
+        if rng.u8(..4) == 0 {
+            grove.remove(&grove.model[rng.usize(..grove.model.len())].key.clone()).unwrap();
+        }
+    }
+    grove
+}
+
+fn get_each(grove: &mut Grove) {
+    grove.audit().unwrap();
+    (0..grove.model.len()).for_each(|rank| grove.get(&grove.model[rank].key.clone()).unwrap());
+}
+
+fn destroy(grove: &mut Grove, tree: Tree) {
+    while grove.forest.destroy_step(&mut grove.cache, tree, |_| Ok::<_, Error>(())).unwrap() {}
+}
+
+/// Copies from one grove to another, and pauses at random.
+struct Between<'a>(&'a mut Grove, &'a mut Grove, &'a mut Rng);
+
+impl Copier for Between<'_> {
+    fn source(&mut self) -> (&mut Forest, &mut SecureCache) {
+        (&mut self.0.forest, &mut self.0.cache)
+    }
+
+    fn target(&mut self) -> (&mut Forest, &mut SecureCache) {
+        (&mut self.1.forest, &mut self.1.cache)
+    }
+
+    fn should_pause(&mut self) -> bool {
+        self.2.u8(..8) == 0
+    }
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 32, failure_persistence: None, ..Default::default() })]
 
@@ -162,6 +206,89 @@ proptest! {
     }
 
     #[test]
+    fn removing_ranks_takes_nothing_else(shape in groves(), keys in families(), seed: u64) {
+        let rng = &mut Rng::with_seed(seed);
+        let mut grove = grown(&TestMemory::new(), shape, keys, rng);
+        while !grove.model.is_empty() {
+            let len = grove.model.len();
+            let start = [0, rng.usize(..len)][rng.usize(..3).min(1)];
+            let end = [len, rng.usize(start..=len)][rng.usize(..3).min(1)];
+            let (mut detached, used) = (Vec::new(), grove.cache.stats().used_bytes);
+            let Grove { forest, cache, tree, model, .. } = &mut grove;
+            forest.remove_ranks(cache, *tree, start as u64..end as u64, |it| detached.push(it)).unwrap();
+            prop_assert!(cache.stats().used_bytes <= used);
+            let gone = Vec::from_iter(model.drain(start..end));
+            detached.into_iter().for_each(|tree| destroy(&mut grove, tree));
+            get_each(&mut grove);
+            // What is left takes changes as any tree does.
+            for entry in gone.iter().step_by(9).skip(1) {
+                grove.put(&entry.key, 3).unwrap();
+            }
+        }
+        prop_assert_eq!(grove.forest.nodes(&mut grove.cache, grove.tree), Ok(1));
+        assert_nothing_leaks(grove);
+    }
+
+    #[test]
+    fn a_copy_in_steps_is_whole_or_leaves_nothing(shape in groves(), keys in families(), seed: u64) {
+        let (rng, memory) = (&mut Rng::with_seed(seed), TestMemory::new());
+        let mut source = grown(&TestMemory::new(), shape, keys, rng);
+        let mut target = Grove::new(cache_on(&memory), shape.0, shape.1);
+        let (mut taken, trees, mut copies) = (Vec::new(), [source.tree], Copies::default());
+        if seed.is_multiple_of(2) {
+            memory.limit(0);
+            taken.extend(std::iter::from_fn(|| target.cache.allocate(MAX_SEALED_LEN).ok()));
+            taken.drain(..rng.usize(..taken.len())).for_each(|it| target.cache.free(it).unwrap());
+        }
+        let outcome = loop {
+            match copies.advance(&mut Between(&mut source, &mut target, rng), &trees) {
+                Ok(false) => {}
+                outcome => break outcome,
+            }
+        };
+        taken.into_iter().for_each(|slot| target.cache.free(slot).unwrap());
+        let mut made = Vec::from_iter(copies.into_trees());
+        if outcome.is_ok() {
+            std::mem::swap(&mut made[0], &mut target.tree);
+            target.model = source.model.clone();
+        } else {
+            prop_assert_eq!((outcome, seed % 2), (Err(Error::OutOfMemory), 0));
+        }
+        made.into_iter().for_each(|tree| destroy(&mut target, tree));
+        assert_nothing_leaks(source);
+        get_each(&mut target);
+        // Each key that a separator borrows must be the copy's own.
+        while target.model.len() > 9 {
+            target.remove(&target.model[rng.usize(..target.model.len())].key.clone()).unwrap();
+        }
+        assert_nothing_leaks(target);
+    }
+
+    #[test]
+    fn compaction_changes_no_entry(shape in groves(), keys in families(), seed: u64) {
+        let (rng, memory) = (&mut Rng::with_seed(seed), TestMemory::new());
+        let mut grove = Grove::new(cache_on(&memory), shape.0, shape.1);
+        // Others take most of each page, and then leave.
+        let (mut slots, mut nodes) = (Vec::new(), Vec::new());
+        for _ in 0..600 {
+            let key = keys.draw(rng);
+            grove.put(&key, 300).unwrap();
+            slots.extend([300, key.len().min(300)].repeat(8).into_iter().map(|len| grove.cache.allocate(len).unwrap()));
+            nodes.extend([(); 3].map(|()| grove.cache.allocate_large(shape.0).unwrap()));
+        }
+        slots.into_iter().for_each(|slot| grove.cache.free(slot).unwrap());
+        nodes.into_iter().for_each(|node| grove.cache.free_large(node).unwrap());
+        memory.limit(0);
+        let (waste, mut next) = (grove.cache.fragmented_bytes(), Some(0));
+        while let Some(rank) = next {
+            next = grove.forest.compact(&mut grove.cache, &mut grove.tree, rank).unwrap();
+        }
+        prop_assert!(grove.cache.fragmented_bytes() < waste / 2);
+        get_each(&mut grove);
+        assert_nothing_leaks(grove);
+    }
+
+    #[test]
     fn both_indexes_give_the_same_answers((node_len, frames) in groves(), keys in families(), seed: u64) {
         let (rng, mut grove) = (&mut Rng::with_seed(seed), Grove::new(cache_on(&TestMemory::new()), node_len, frames));
         let (mut table, mut scratch) = (HashIndex::default(), Scratch::default());
@@ -171,21 +298,21 @@ proptest! {
         for _ in 0..1500 {
             let (bytes, kind) = (&keys[rng.usize(..keys.len())], rng.u8(..8));
             let new = grove.fresh(bytes, value_len(rng).min(17 << 10));
-            // The two kinds of entry have the same methods, and share a cache.
+            // The two kinds of entry share a cache.
             macro_rules! apply {
-                ($entry:expr) => {{
+                ($entry:expr, $to_change:expr) => {{
                     let mut entry = $entry.unwrap();
                     prop_assert!(entry.payload() == model.get(bytes).map(Vec::as_slice));
                     prop_assert!(entry.parts().0 == model.get(bytes).map(Vec::as_slice));
                     match kind {
-                        0..4 => entry.put(new.marks, [&new.value, &[]]).unwrap(),
-                        4 => entry.vacate().unwrap().put(new.marks, [&[], &new.value]).unwrap(),
-                        _ => entry.remove().unwrap(),
+                        0..4 => _ = $to_change(entry).put(new.marks, [&new.value, &[]]).unwrap(),
+                        4 => _ = $to_change(entry.vacate().unwrap()).put(new.marks, [&[], &new.value]).unwrap(),
+                        _ => _ = $to_change(entry).remove().unwrap(),
                     }
                 }};
             }
-            apply!(table.entry(&mut grove.cache, &mut scratch, Key { bytes, hash: hash.hash(bytes) as u32 }));
-            apply!(grove.forest.entry(&mut grove.cache, grove.tree, bytes).unwrap().open());
+            apply!(table.entry(&mut grove.cache, &mut scratch, Key { bytes, hash: hash.hash(bytes) as u32 }), identity);
+            apply!(grove.forest.entry(&mut grove.cache, grove.tree, bytes).unwrap().open(), OpenEntry::into_entry);
             if kind <= 4 { model.insert(bytes, new.value) } else { model.remove(bytes) };
             prop_assert_eq!(table.len(), model.len() as u64);
             prop_assert_eq!(grove.forest.len(&mut grove.cache, grove.tree), Ok(table.len()));
@@ -250,6 +377,30 @@ proptest! {
             }
             grove.cache.release();
         }
+    }
+}
+
+#[test]
+fn a_guard_notices_each_kind_of_change_to_its_trees_and_no_other() {
+    let changes: [fn(&mut Grove); 6] = [
+        |grove| grove.put(b"new", 1).unwrap(),
+        |grove| grove.put(&[0; 4], 8).unwrap(),
+        |grove| grove.remove(&[0; 4]).unwrap(),
+        |it| it.forest.remove_ranks(&mut it.cache, it.tree, 30..60, drop).unwrap(),
+        |it| _ = it.forest.compact(&mut it.cache, &mut it.tree, 0).unwrap(),
+        |it| destroy(it, it.tree),
+    ];
+    for (change, is_guarded) in changes.into_iter().flat_map(|it| [(it, true), (it, false)]) {
+        let mut grove = Grove::new(cache_on(&TestMemory::new()), 512, 8);
+        (0..300u32).for_each(|number| grove.put(&number.to_be_bytes(), 8).unwrap());
+        let trees =
+            [if is_guarded { grove.tree } else { grove.forest.create(&mut grove.cache).unwrap() }];
+        grove.forest.guard(&trees);
+        get_each(&mut grove);
+        assert!(grove.forest.end_guard(&trees), "reading is no change");
+        grove.forest.guard(&trees);
+        change(&mut grove);
+        assert_eq!(grove.forest.end_guard(&trees), !is_guarded);
     }
 }
 

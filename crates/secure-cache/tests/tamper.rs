@@ -4,7 +4,7 @@ mod host;
 
 use fastrand::Rng;
 use host::{Kind, Workload};
-use sealkv_boundary::testing::TestMemory;
+use sealkv_boundary::testing::{Access, TestMemory};
 use sealkv_secure_cache::{
     BLOCK_LEN, BlockArray, Error, Handle, LargeBlock, Need, SecureCache, UnsealBuffer,
 };
@@ -116,4 +116,35 @@ fn no_plaintext_is_copied_out() {
     cache.write_large(block, &mut [b's'; LARGE_LEN]).unwrap();
     let record = cache.write_sealed(slot, &[SECRET, SECRET]).unwrap();
     assert!(cache.read_sealed(record, &mut UnsealBuffer::default()).unwrap().starts_with(SECRET));
+}
+
+#[test]
+fn values_that_are_opened_ahead_are_checked_and_never_stale() {
+    for forged in [None, Some(0), Some(7), Some(15)] {
+        let memory = TestMemory::new();
+        let mut cache = host::tiny_cache(&memory);
+        let handles: [Handle; 16] = std::array::from_fn(|fill| {
+            let slot = cache.allocate(64).unwrap();
+            cache.write_sealed(slot, &[&[fill as u8; 64]]).unwrap()
+        });
+        let mut reads = 0..;
+        memory.watch(move |memory, access, span| {
+            if access == Access::Read && reads.next() == forged {
+                memory.poke(span.offset, &[0xff; 8]);
+            }
+        });
+        if forged.is_some() {
+            assert_eq!(cache.open_ahead(&handles), Err(host::TAMPERED));
+            assert!(handles.iter().all(|&handle| cache.opened(handle).is_none()));
+            let outcome = cache.read_sealed(handles[1], &mut UnsealBuffer::default()).map(drop);
+            assert_eq!(outcome, Err(host::TAMPERED));
+            continue;
+        }
+        cache.open_ahead(&handles).unwrap();
+        for (fill, handle) in (0..).zip(handles) {
+            assert_eq!(cache.opened(handle), Some(&[fill; 64][..]));
+            let newer = cache.write_sealed(handle.slot(), &[&[99; 64]]).unwrap();
+            assert_eq!(cache.read_sealed(newer, &mut UnsealBuffer::default()).unwrap(), [99; 64]);
+        }
+    }
 }

@@ -140,8 +140,8 @@ pub fn step_in(keyspace: &mut Keyspace<'_>, model: &mut Model, random: &mut Rng)
         1 | 2 if from != to => {
             let how = if random.bool() { Transfer::Copy } else { Transfer::Move };
             assert_eq!(
-                keyspace.transfer(own, key(partition, to.0, &to.1), how)?,
-                model.contains_key(&from)
+                keyspace.transfer(own, key(partition, to.0, &to.1), how, None)?,
+                Some(model.contains_key(&from))
             );
             let value =
                 if how == Transfer::Copy { model.get(&from).cloned() } else { model.remove(&from) };

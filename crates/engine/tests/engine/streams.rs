@@ -160,7 +160,7 @@ fn step(partition: &Partition, models: &mut Models, random: &mut Rng) -> Result<
     with_key(partition, from, |own| {
         if random.u8(..100) == 0 && from != to && models[from].is_some() {
             let how = if random.bool() { Transfer::Copy } else { Transfer::Move };
-            with_key(partition, to, |other| keyspace.transfer(own, other, how))?;
+            with_key(partition, to, |other| keyspace.transfer(own, other, how, None))?;
             models[to] =
                 if how == Transfer::Copy { models[from].clone() } else { models[from].take() };
             return Ok(());

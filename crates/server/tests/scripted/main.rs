@@ -1,5 +1,6 @@
 //! The server's promises, shown in one process with a scripted host, keeper and clients.
 
+mod copies;
 mod crashes;
 mod cursors;
 mod durability;
@@ -22,6 +23,7 @@ mod senseless;
 mod streams;
 mod tampering;
 mod time;
+mod turns;
 mod users;
 mod vouching;
 mod waiting;

@@ -4,6 +4,7 @@ use sealkv_protocol::message::ToKeeper;
 use sealkv_testkit::{Value, encode};
 
 use crate::host::{Host, Id, open_policy};
+use crate::indexes::ordering;
 
 /// A store that has taken all the memory that the host will give, and how many keys that took.
 fn full(workers: usize, value: &str) -> (Host, Id, usize) {
@@ -121,5 +122,37 @@ fn pages_that_a_few_keys_pin_down_are_won_back() {
         let gets: Vec<_> = kept.clone().flat_map(|(name, _)| encode(&["GET", &name])).collect();
         let values = kept.map(|(_, key)| Value::bulk(value(len, key)));
         assert!(host.exchange(client, &gets).into_iter().eq(values));
+    }
+}
+
+#[test]
+fn what_removals_free_goes_back_to_the_host_and_can_be_used_again() {
+    let value = |number: usize| format!("{number:08}").repeat(250);
+    for (ordered, [put, remove, get]) in [
+        (&[][..], ["SET", "DEL", "GET"]),
+        (&[0], ["SET", "DEL", "GET"]),
+        (&[], ["HSET large", "HDEL large", "HGET large"]),
+    ] {
+        let mut host = Host::serving(1, ordering(ordered, open_policy()));
+        let client = host.connect();
+        let each = |host: &mut Host, command: &str, remainders: std::ops::Range<usize>| {
+            let numbers = (0..10_000).filter(|number| remainders.contains(&(number % 10)));
+            let lines = String::from_iter(numbers.map(|number| {
+                let rest = if command == put { value(number) } else { String::new() };
+                format!("{command} {number} {rest}\r\n")
+            }));
+            host.exchange(client, lines.as_bytes())
+        };
+        each(&mut host, put, 0..10);
+        let full = host.info(client, "untrusted_memory_mapped");
+        each(&mut host, remove, 1..10);
+        host.wait(3_000);
+        let left = host.info(client, "untrusted_memory_mapped");
+        assert!(left + (14 << 20) < full, "{put}: {left} of {full}");
+
+        host.memory.limit(0);
+        each(&mut host, put, 1..5);
+        let values = (0..10_000).filter(|number| number % 10 < 5).map(value).map(Value::bulk);
+        assert!(each(&mut host, get, 0..5).into_iter().eq(values), "{put}");
     }
 }
