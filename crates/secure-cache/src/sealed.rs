@@ -6,7 +6,6 @@ use sealkv_boundary::prefetch::Prefetches;
 use crate::Fault;
 use crate::blocks::BlockStore;
 use crate::heap::Slot;
-use crate::recent::Recent;
 use crate::seal::{PLACE_BITS, Place, TAG_LEN, VERSION_BITS};
 
 /// How much of a value is prefetched for a later request: five cache lines or so.
@@ -54,6 +53,12 @@ impl UnsealBuffer {
         &self.0
     }
 
+    pub(crate) fn copy_of(&mut self, value: &[u8]) -> &[u8] {
+        let copy = self.take(value.len());
+        copy.copy_from_slice(value);
+        copy
+    }
+
     fn take(&mut self, len: usize) -> &mut [u8] {
         if self.0.len() < len {
             self.0.resize(len.next_power_of_two(), 0);
@@ -92,15 +97,9 @@ pub(crate) fn write(
 
 pub(crate) fn read<'a>(
     store: &BlockStore,
-    recent: &Recent,
     buffer: &'a mut UnsealBuffer,
-    handle @ Handle { slot, version }: Handle,
+    Handle { slot, version }: Handle,
 ) -> Result<&'a [u8], Fault> {
-    if let Some(value) = recent.get(handle) {
-        let copy = buffer.take(value.len());
-        copy.copy_from_slice(value);
-        return Ok(copy);
-    }
     if slot.sealed_len() > LONG {
         store.pages.region.prefetch(
             &mut Prefetches::<1>::default(),

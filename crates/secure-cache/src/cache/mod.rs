@@ -218,8 +218,10 @@ impl SecureCache {
     ) -> Result<&'a [u8], Error> {
         self.check()?;
         self.count_access(handle.slot().capacity());
-        sealed::read(&self.store, &self.recent, buffer, handle)
-            .map_err(|fault| stop(&mut self.fault, fault))
+        if let Some(value) = self.recent.get(handle) {
+            return Ok(buffer.copy_of(value));
+        }
+        sealed::read(&self.store, buffer, handle).map_err(|fault| stop(&mut self.fault, fault))
     }
 
     /// Prepares for reading a few values, so that their cache misses and their checks overlap.
