@@ -114,7 +114,7 @@ impl<'a> OpenEntry<'a> {
         (Some(value), cache)
     }
 
-    /// Removes the key, and leaves the entry ready for [`Self::put`]. It must have been looked up by
+    /// Removes the key, and leaves the entry ready for [`Entry::put`]. It must have been looked up by
     /// key.
     pub fn vacate(self) -> Result<Self, Error> {
         let Entry { item: Item { forest, cache, .. }, found, key } = self.0;
