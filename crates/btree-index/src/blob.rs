@@ -50,7 +50,7 @@ impl Blob {
         cache: &mut SecureCache,
         reader: &mut Reader,
     ) -> Result<Option<Self>, Error> {
-        Ok(cache.relocate(self.handle(), &mut reader.0)?.map(|new| Self::new(new, self.len())))
+        Ok(cache.relocate(self.handle(), &mut reader.piece)?.map(|new| Self::new(new, self.len())))
     }
 
     pub fn from_bytes(bytes: &[u8]) -> Self {
@@ -94,9 +94,12 @@ impl Blob {
     }
 }
 
-/// A buffer to read blobs with.
+/// Buffers to read blobs with.
 #[derive(Default)]
-pub(crate) struct Reader(UnsealBuffer);
+pub(crate) struct Reader {
+    piece: UnsealBuffer,
+    list: List,
+}
 
 impl Reader {
     /// A piece of a blob, or past its end, nothing.
@@ -109,16 +112,14 @@ impl Reader {
         let piece = match number {
             0 if !blob.has_pieces() => blob,
             _ if number >= blob.len().div_ceil(PIECE_LEN) => return Ok(&[]),
-            _ => Blob::from_bytes(
-                &cache.read_sealed(blob.handle(), &mut self.0)?[number * BLOB_LEN..],
-            ),
+            _ => Blob::from_bytes(&self.list.open(cache, blob.handle())?[number * BLOB_LEN..]),
         };
-        Ok(&cache.read_sealed(piece.handle(), &mut self.0)?[..piece.len()])
+        Ok(&cache.read_sealed(piece.handle(), &mut self.piece)?[..piece.len()])
     }
 
     /// The buffer that starts with the piece last opened.
     pub fn last_piece(&self) -> &[u8] {
-        self.0.contents()
+        self.piece.contents()
     }
 
     /// Orders a blob against `bytes`, reading no piece after the first that differs.
@@ -141,10 +142,30 @@ impl Reader {
     pub fn free(&mut self, cache: &mut SecureCache, blob: Option<Blob>) -> Result<(), Error> {
         let Some(blob) = blob else { return Ok(()) };
         if blob.has_pieces() {
-            let list = cache.read_sealed(blob.handle(), &mut self.0)?;
+            let list = self.list.open(cache, blob.handle())?;
             free_listed(cache, &list[..blob.len().div_ceil(PIECE_LEN) * BLOB_LEN])?;
         }
         cache.free(blob.handle().slot())
+    }
+}
+
+/// The list of pieces that was opened last. A handle includes a version, so a cached list with the
+/// same handle is current.
+#[derive(Default)]
+struct List {
+    handle: Option<Handle>,
+    buffer: UnsealBuffer,
+}
+
+impl List {
+    #[cold]
+    fn open(&mut self, cache: &mut SecureCache, handle: Handle) -> Result<&[u8], Error> {
+        if self.handle != Some(handle) {
+            self.handle = None;
+            cache.read_sealed(handle, &mut self.buffer)?;
+            self.handle = Some(handle);
+        }
+        Ok(self.buffer.contents())
     }
 }
 

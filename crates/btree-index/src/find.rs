@@ -8,18 +8,11 @@ use crate::node::{Node, Probe};
 use crate::pool::{Frame, Pool};
 use crate::{Entry, Forest, Item, Tree};
 
-/// From this streak on, a look-up tries the last leaf first. It counts one higher.
-const STREAK: u8 = 2;
-
 /// The nodes from a root to a leaf, by level, and the row taken in each.
 pub(crate) struct Path {
     steps: [Step; 256],
     /// The root's level.
     pub height: u8,
-    /// It still leads to its leaf while [`Pool::reshapes`] is this.
-    reshapes: u64,
-    /// Rises when a look-up ends in the same leaf as the last, and falls when it does not.
-    streak: u8,
 }
 
 #[derive(Clone, Copy)]
@@ -45,7 +38,7 @@ impl Path {
     pub fn new() -> Self {
         let unused =
             Step { node: LargeBlock::from_bits(1), frame: Frame::default(), index: 0, rows: 0 };
-        Self { steps: [unused; _], height: 0, reshapes: 0, streak: 0 }
+        Self { steps: [unused; _], height: 0 }
     }
 
     pub fn root(&self) -> LargeBlock {
@@ -72,7 +65,7 @@ impl Path {
         mut choose: impl FnMut(&mut SecureCache, Node<'_>) -> Result<usize, Error>,
     ) -> Result<Frame, Error> {
         cache.check()?;
-        (self.height, self.reshapes) = (0, pool.reshapes);
+        self.height = 0;
         loop {
             let (frame, node) = pool.visit(cache, name)?;
             let index = choose(cache, node)?;
@@ -167,29 +160,11 @@ impl Forest {
     ) -> Result<(Frame, bool), Error> {
         let (probe, mut found) = (Probe::new(&self.shape, key), false);
         let Self { pool, path, keys, .. } = self;
-        let last = path[0].node;
-        // Commands on whole collections look keys up in their order.
-        if path.streak >= STREAK && path.reshapes == pool.reshapes && path.root() == tree.0 {
-            cache.check()?;
-            let (frame, leaf) = pool.visit(cache, last)?;
-            let (index, found) = leaf.search(&probe, |blob| keys.compare(cache, blob, key))?;
-            path.steps[0] =
-                Step { node: last, frame, index: index as u16, rows: leaf.rows() as u16 };
-            if found || (0 < index && index < leaf.rows()) || (index > 0 && path.is_at_end()) {
-                path.streak = STREAK + 1;
-                return Ok((frame, found));
-            }
-        }
         let leaf = path.descend(pool, cache, tree, |cache, node| {
             let index;
             (index, found) = node.search(&probe, |blob| keys.compare(cache, blob, key))?;
             Ok(index - usize::from(node.level() > 0 && !found))
         })?;
-        path.streak = if path[0].node == last {
-            STREAK.min(path.streak + 1)
-        } else {
-            path.streak.saturating_sub(1)
-        };
         Ok((leaf, found))
     }
 

@@ -32,8 +32,6 @@ pub(crate) struct Pool {
     /// The offset of the first frame, which starts a cache line.
     start: usize,
     stats: Stats,
-    /// Counts the times that a tree has gained or lost a node.
-    pub reshapes: u64,
 }
 
 #[derive(Clone, Default)]
@@ -85,7 +83,7 @@ impl Pool {
         let bytes: Box<[u8]> = vec![0; sets * ways * node_len + CACHE_LINE].into();
         let start = bytes.as_ptr().addr().wrapping_neg() % CACHE_LINE;
         let sets = vec![Set::default(); sets].into();
-        Self { sets, ways, node_len, bytes, start, stats: Stats::default(), reshapes: 0 }
+        Self { sets, ways, node_len, bytes, start, stats: Stats::default() }
     }
 
     pub fn stats(&self) -> Stats {
@@ -155,7 +153,6 @@ impl Pool {
         cache: &mut SecureCache,
         name: LargeBlock,
     ) -> Result<NodeMut<'_>, Error> {
-        self.reshapes += 1;
         let frame = match self.find(name) {
             Some(frame) => frame,
             None => {
@@ -172,7 +169,6 @@ impl Pool {
         if let Some(frame) = self.find(name) {
             self.forget(frame);
         }
-        self.reshapes += 1;
         cache.free_large(name)
     }
 

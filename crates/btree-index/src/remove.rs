@@ -65,7 +65,6 @@ impl Forest {
                 continue;
             };
             self.note_change();
-            self.pool.reshapes += 1;
             let subtree = self.path[level].node;
             let nodes = self.nodes_below(cache, subtree, level)?;
             self.count_nodes(cache, nodes.wrapping_neg() as i32)?;

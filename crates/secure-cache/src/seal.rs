@@ -147,6 +147,19 @@ mod tests {
         }
     }
 
+    /// The first two test vectors for AEGIS-128L in RFC 10032.
+    #[test]
+    fn the_cipher_gives_the_known_answers() {
+        let sealer = Sealer::new((0x1001u128 << 112).to_be_bytes());
+        let nonce = (0x1000_0200u128 << 96).swap_bytes();
+        let (mut zeros, mut empty) = ([0; 16 + TAG_LEN], [0; TAG_LEN]);
+        sealer.encrypt(nonce, &mut zeros);
+        sealer.encrypt(nonce, &mut empty);
+        let answers = [0xc1c0e58bd913006feba00f4b3cc3594e, 0xabe0ece80c24868a226a35d16bdae37a];
+        assert_eq!(zeros.as_chunks().0, answers.map(u128::to_be_bytes));
+        assert_eq!(u128::from_be_bytes(empty), 0xc2b879a67def9d74e6c14f708bbcc9b4);
+    }
+
     #[test]
     fn sealing_stops_rather_than_reuse_a_nonce() {
         let mut sealer = sealer(0);

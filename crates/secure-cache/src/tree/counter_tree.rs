@@ -117,7 +117,7 @@ impl CounterTree {
         let (leaf, position) = self.layout.leaf_of(counter);
         let found = self.cache.find(leaf);
         self.count_lookup(leaf, found.is_some());
-        let frame = match found.map_or_else(|| self.miss(leaf), |it| Ok(Leaf::Cached(it)))? {
+        let frame = match self.fetch(leaf, found)? {
             Leaf::Cached(frame) => frame,
             Leaf::Held(_) => return Ok(u64::from_le_bytes(self.path.as_chunks().0[position])),
         };
@@ -129,7 +129,7 @@ impl CounterTree {
     pub fn set(&mut self, counter: u64, version: u64) -> Result<(), Fault> {
         let (leaf, position) = self.layout.leaf_of(counter);
         let version = version.to_le_bytes();
-        match self.cache.find(leaf).map_or_else(|| self.miss(leaf), |it| Ok(Leaf::Cached(it)))? {
+        match self.fetch(leaf, self.cache.find(leaf))? {
             Leaf::Cached(frame) => {
                 self.cache.bytes_mut(frame).as_chunks_mut().0[position] = version
             }
@@ -168,6 +168,10 @@ impl CounterTree {
         if self.cache.is_full() && self.swap.observe(leaf, hit) {
             self.choose_pinned_level();
         }
+    }
+
+    fn fetch(&mut self, leaf: NodeId, found: Option<Frame>) -> Result<Leaf, Fault> {
+        found.map_or_else(|| self.miss(leaf), |frame| Ok(Leaf::Cached(frame)))
     }
 
     /// Verifies a leaf that is not cached. It caches the leaf and its ancestors, or while swapping
