@@ -2,8 +2,8 @@
 //!
 //! Nothing here is trusted, and nothing here sees a key, a value or a command. Each worker is one
 //! thread, which gathers what all its ready sockets have, crosses into the enclave once, and sends
-//! what comes back. One more thread writes the journal. The ticker and the removal of old files are
-//! tokio tasks.
+//! what comes back. One more thread writes the journal, and others copy it between hosts. The ticker
+//! and the removal of old files are tokio tasks.
 //!
 //! A [`Mode`] that cannot start is an error: no mode ever stands in for another.
 #![allow(unsafe_code)]
@@ -40,7 +40,7 @@ pub use disk::Folder;
 pub use error::{MissingRequirement, RunError, StartError};
 pub use image::{measure, signature_path};
 pub use memory::FILE_NAME as MEMORY_FILE;
-pub use running::{Running, State};
+pub use running::{Ending, Running, State};
 pub use stats::Stats;
 
 use disk::DataDir;

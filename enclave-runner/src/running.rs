@@ -48,6 +48,16 @@ pub enum State {
     Failed,
 }
 
+/// How a server has ended, if not with an error.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use]
+pub enum Ending {
+    /// It was asked to stop.
+    Stopped,
+    /// Another host has taken over. A new server should be started here, to join as a replica.
+    Rejoin,
+}
+
 impl State {
     /// Every state.
     pub const ALL: [Self; 4] = [Self::Locked, Self::Serving, Self::Stopping, Self::Failed];
@@ -93,7 +103,7 @@ impl Running {
         &self,
         stop: impl Future<Output = ()>,
         on_ready: impl FnOnce(),
-    ) -> Result<(), RunError> {
+    ) -> Result<Ending, RunError> {
         let mut stopped = pin!(self.follow_statuses(on_ready));
         select! {
             outcome = &mut stopped => return outcome,
@@ -101,10 +111,11 @@ impl Running {
         }
         self.set_state(State::Stopping);
         self.wakers[0].wake(WakeReason::Shutdown);
-        time::timeout(STOP_TIMEOUT, stopped).await.unwrap_or(Err(RunError::StopTimedOut))
+        let outcome = time::timeout(STOP_TIMEOUT, stopped).await;
+        outcome.unwrap_or(Err(RunError::StopTimedOut)).map(|_| Ending::Stopped)
     }
 
-    async fn follow_statuses(&self, on_ready: impl FnOnce()) -> Result<(), RunError> {
+    async fn follow_statuses(&self, on_ready: impl FnOnce()) -> Result<Ending, RunError> {
         let (mut statuses, mut on_ready) = (self.statuses.lock().await, Some(on_ready));
         loop {
             match statuses.recv().await.unwrap_or_else(no_workers) {
@@ -123,7 +134,12 @@ impl Running {
                 }
                 Status::Notice(Notice::Stopped, _) => {
                     self.finish_stop().await;
-                    return Ok(());
+                    tracing::info!("stopped in good order");
+                    return Ok(Ending::Stopped);
+                }
+                Status::Notice(Notice::Rejoin, _) => {
+                    self.finish_stop().await;
+                    return Ok(Ending::Rejoin);
                 }
                 Status::Notice(notice, detail) => {
                     self.set_state(State::Failed);
@@ -146,7 +162,6 @@ impl Running {
             tracing::warn!("cannot write the receipt, so a backup may lag: {error}");
         }
         time::sleep(DELAY_AFTER_STOP).await;
-        tracing::info!("stopped in good order");
     }
 
     fn set_state(&self, next: State) {

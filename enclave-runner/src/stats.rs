@@ -34,7 +34,7 @@ pub struct Stats {
     pub disk_room: u64,
 }
 
-/// A number that one thread writes, and any may read.
+/// A number that any thread may read.
 #[derive(Debug, Default)]
 pub struct Gauge(AtomicU64);
 
@@ -48,7 +48,7 @@ impl Gauge {
     }
 
     pub fn add(&self, amount: u64) {
-        self.set(self.get().wrapping_add(amount));
+        self.0.fetch_add(amount, Relaxed);
     }
 }
 

@@ -15,6 +15,8 @@ pub enum WakeReason {
     Disk = 2,
     /// The store should stop.
     Shutdown = 4,
+    /// The copying of the primary's files has moved on.
+    Copied = 8,
 }
 
 /// One worker's waker, and the reasons that the worker has yet to handle.

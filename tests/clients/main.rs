@@ -4,11 +4,12 @@
 mod import;
 mod programs;
 mod redis_rs;
+mod sentinel;
 mod tools;
 
 use std::process::Command;
 
-use sealkv_testkit::{Client, OPEN_USER, Server, Value};
+use sealkv_testkit::{Builder, Client, OPEN_USER, Server, Value};
 
 const PASSWORD: &str = "correct-horse-battery-staple";
 const ALL_RULES: &str = r#""~*", "&*", "+@all""#;
@@ -23,19 +24,18 @@ impl Store {
     }
 
     fn with_rules(rules: &str) -> Self {
-        Self::with(rules, "")
+        Self::with(rules, Server::builder())
     }
 
     /// Database 12 is oblivious, with search.
     fn with_oblivious() -> Self {
-        Self::with(ALL_RULES, OBLIVIOUS)
+        Self::with(ALL_RULES, Server::builder().setting(OBLIVIOUS))
     }
 
-    fn with(rules: &str, setting: &str) -> Self {
+    fn with(rules: &str, builder: Builder) -> Self {
         let hash = hex::encode(sealkv_attest::sha256(PASSWORD.as_bytes()));
         let user = format!("\n[users.app]\npassword_sha256 = [\"{hash}\"]\nrules = [{rules}]\n");
-        let builder = Server::builder().workers(2).setting(setting);
-        Self(builder.policy(move |policy| policy.replace(OPEN_USER, &user)).start())
+        Self(builder.workers(2).policy(move |policy| policy.replace(OPEN_USER, &user)).start())
     }
 
     fn url(&self) -> String {

@@ -39,7 +39,11 @@ programs! {
 fn each_block_in_the_guide_is_code_that_a_test_runs() {
     let trimmed = |text: &str| text.lines().map(|line| line.trim().to_owned() + "\n").collect();
     let read = |path: &str| fs::read_to_string(sources().join(path)).unwrap();
-    let programs = PROGRAMS.iter().chain(&["redis_rs.rs"]).map(|program| trimmed(&read(program)));
+    let programs = PROGRAMS
+        .iter()
+        .chain(&crate::sentinel::PROGRAMS)
+        .chain(&["redis_rs.rs"])
+        .map(|program| trimmed(&read(program)));
     let programs: Vec<String> = programs.chain([trimmed(crate::tools::CLI)]).collect();
 
     let guide = read("../../docs/clients.md");
@@ -57,9 +61,7 @@ fn each_block_in_the_guide_is_code_that_a_test_runs() {
 }
 
 fn run(source: &str, workers: &[&str]) {
-    let Some(built) = env::var_os("SEALKV_TEST_CLIENTS").map(PathBuf::from) else {
-        return skip("SEALKV_TEST_CLIENTS is not set; `cargo xtask test` installs the clients");
-    };
+    let Some(built) = built() else { return };
     let store = Store::with_oblivious();
     let start =
         |line: &&str| Process::spawn(store.equip(python(&built).args(line.split_whitespace())));
@@ -67,13 +69,25 @@ fn run(source: &str, workers: &[&str]) {
     Process::output(store.equip(&mut command(&built, source)));
 }
 
+/// The folder of the built programs.
+pub fn built() -> Option<PathBuf> {
+    let built = env::var_os("SEALKV_TEST_CLIENTS").map(PathBuf::from);
+    if built.is_none() {
+        skip("SEALKV_TEST_CLIENTS is not set; `cargo xtask test` installs the clients");
+    }
+    built
+}
+
 /// Runs `source` as `cargo xtask test` has built it.
-fn command(built: &Path, source: &str) -> Command {
+pub fn command(built: &Path, source: &str) -> Command {
     let (language, file) = source.split_once('/').unwrap();
     let (folder, name) = (built.join(language), file.split('.').next().unwrap());
     let mut command = match language {
         "python" => python(built),
-        "go" => return Command::new(folder.join("go_redis")),
+        // A program is named after its folder, and the first after the module.
+        "go" => {
+            return Command::new(folder.join(file.split_once('/').map_or("clients", |it| it.0)));
+        }
         _ => Command::new(folder.join(language)),
     };
     match language {

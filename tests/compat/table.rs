@@ -23,6 +23,7 @@ const NAMED_TESTS: &[&str] = &[
     include_str!("sizes.rs"),
     include_str!("streams.rs"),
     include_str!("table.rs"),
+    include_str!("../owner/replicas/serving.rs"),
     include_str!("../../crates/server/tests/scripted/oblivious/search.rs"),
 ];
 
@@ -41,7 +42,12 @@ const FLAGS: [&str; 9] = [
 ];
 
 /// Commands that Redis does not have.
-const OWN: &[&str] = &["range", "ft.create", "ft.dropindex", "ft.info", "ft._list", "ft.search"];
+const OWN: &[&str] =
+    &["sentinel", "range", "ft.create", "ft.dropindex", "ft.info", "ft._list", "ft.search"];
+
+fn is_own(name: &str) -> bool {
+    name.split('|').next().is_some_and(|family| OWN.contains(&family))
+}
 
 fn rules() -> impl Iterator<Item = Rule> {
     THEMES.iter().flat_map(|theme| theme.rules).chain(COMMON).copied()
@@ -91,7 +97,7 @@ fn arity_flags_keys_and_categories_are_the_peers() {
         let mut link = pair.link('a', protocol);
         for name in names(&link.ours.run("COMMAND LIST")) {
             let (ours, theirs) = link.exchange(&Command::parse(&format!("COMMAND INFO {name}")));
-            if OWN.contains(&name.as_str()) {
+            if is_own(&name) {
                 assert_eq!(crate::compare::leaves(&theirs), [], "the peer has {name}");
                 continue;
             }
@@ -173,7 +179,7 @@ fn the_table_is_listed_counted_and_filtered() {
         let (ours, theirs) = link.exchange(&Command::parse(&line));
         let [ours, theirs] = [ours, theirs].map(|reply| {
             let mut shared = &names(&reply) & &all;
-            shared.retain(|name| !OWN.contains(&name.as_str()) && !is_recategorized(&pair, name));
+            shared.retain(|name| !is_own(name) && !is_recategorized(&pair, name));
             shared
         });
         assert_eq!(ours, theirs, "{line}");

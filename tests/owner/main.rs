@@ -14,6 +14,7 @@ mod monitoring;
 mod policy;
 mod real_evidence;
 mod release;
+mod replicas;
 mod saving;
 mod storage;
 mod support;

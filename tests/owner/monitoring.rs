@@ -6,7 +6,7 @@ use std::net::{TcpListener, TcpStream};
 use sealkv_testkit::{Client, Process, Server, Value, eventually, image, manual, sealkv};
 use serde_json::{Value as Json, json};
 
-use crate::support::{Host, MEASUREMENT, Owner, assert_fails, assert_has, port_in, user};
+use crate::support::{Fleet, Host, MEASUREMENT, Owner, assert_fails, assert_has, port_in, user};
 
 /// A service's monitor.
 struct Monitor(String);
@@ -54,13 +54,27 @@ fn admin(owner: &Owner, host: &Host) -> Client {
     client
 }
 
-/// What it prints, once `is_expected` holds of that, and its exit code.
-fn status(owner: &Owner, is_expected: impl Fn(&Json) -> bool) -> (Json, i32) {
-    eventually("the status", || {
-        let status = Process::run(&owner.command(&["status", "--dir", ".", "--json"]));
-        let report = serde_json::from_str(&status.stdout()).ok().filter(&is_expected)?;
-        Some((report, status.exit_code()))
-    })
+fn assert_documented(pages: &str) {
+    let guide = manual::read("docs/monitoring.md");
+    for name in pages.lines().filter(|line| line.starts_with("sealkv_")) {
+        let name = name.split([' ', '{']).next().unwrap();
+        assert!(guide.contains(&format!("`{name}`")), "{name} is not in the manual");
+    }
+}
+
+#[test]
+fn the_keeper_shows_each_hosts_role_and_lag() {
+    let mut fleet = Fleet::start(Owner::new(), 2);
+    let (monitor, replica) = (Monitor::of(&fleet.keeper), fleet.address(1));
+    let role = |role| format!("sealkv_keeper_host_role{{host=\"{replica}\",role=\"{role}\"}}");
+    monitor.wait_for(&role("replica"), |holds| holds == 1.0);
+    monitor
+        .wait_for(&format!("sealkv_keeper_host_lag_bytes{{host=\"{replica}\"}}"), |lag| lag == 0.0);
+    assert_documented(&monitor.get("/metrics"));
+    let status = Process::output(&fleet.owner.command(&["status", "--dir", "."]));
+    assert_has(&status, &["2 of each write", &format!("{replica} replica, lag 0 B")]);
+    fleet.kill(1);
+    monitor.wait_for(&role("down"), |holds| holds == 1.0);
 }
 
 #[test]
@@ -92,13 +106,9 @@ fn both_monitors_follow_the_store_and_show_nothing_of_its_data() {
     }
     assert_eq!(inside.metric("sealkv_keeper_attestations_total"), Some(1.0));
 
-    let guide = manual::read("docs/monitoring.md");
     let pages = [&outside, &inside].map(|monitor| monitor.get("/metrics")).concat();
     assert!(!pages.contains("plain") && pages.ends_with("# EOF\n"));
-    for name in pages.lines().filter(|line| line.starts_with("sealkv_")) {
-        let name = name.split([' ', '{']).next().unwrap();
-        assert!(guide.contains(&format!("`{name}`")), "{name} is not in the manual");
-    }
+    assert_documented(&pages);
 
     drop(keeper);
     outside.wait_for("sealkv_host_state{state=\"locked\"}", |holds| holds == 1.0);
@@ -142,8 +152,8 @@ fn status_shows_the_attestation_the_lag_and_why_a_store_does_not_serve() {
     host.process.wait_for("serving");
     assert_eq!(admin(&owner, &host).run("SET key value"), Value::ok());
 
-    let (report, code) =
-        status(&owner, |it| it["state"] == "serving" && it["journal"]["bytes"].as_u64() > Some(0));
+    let (report, code) = owner
+        .status(".", |it| it["state"] == "serving" && it["journal"]["bytes"].as_u64() > Some(0));
     assert_eq!((code, &report["epoch"], &report["protected"]), (0, &json!(1), &json!(false)));
     assert_eq!(report["attestation"]["mrenclave"], **MEASUREMENT);
     let [verified, expires] = [&report["attestation"]["verified"], &report["certificate_expires"]]
@@ -158,12 +168,12 @@ fn status_shows_the_attestation_the_lag_and_why_a_store_does_not_serve() {
     assert!(screen.lines().count() < 24);
 
     owner.edit(|policy| format!("durability = 'none'\n{policy}"));
-    let (report, _) = status(&owner, |report| report["journal"]["next_durability"] == "none");
+    let (report, _) = owner.status(".", |report| report["journal"]["next_durability"] == "none");
     assert_eq!(report["journal"]["durability"], "strict");
     owner.edit(|policy| policy.replace("version = 1", "version = 1\nmisspelt = 1"));
-    status(&owner, |report| report["policy_refused"] == true);
+    owner.status(".", |report| report["policy_refused"] == true);
     owner.edit(|policy| policy.replace("misspelt = 1", "").replace(&*MEASUREMENT, &"1".repeat(64)));
-    let (report, code) = status(&owner, |report| report["state"] == "refused");
+    let (report, code) = owner.status(".", |report| report["state"] == "refused");
     assert_eq!(
         (code, &report["attestation"], &report["policy_refused"]),
         (1, &Json::Null, &json!(false))
@@ -186,8 +196,9 @@ fn status_still_names_a_rollback_once_the_host_has_exited() {
     let keeper = store.owner.keeper(store.host.port);
     assert_eq!(store.host.process.exit_code(), 7);
     keeper.wait_for("no connection");
-    let later = json!(status(&store.owner, |_| true).0["updated"].as_u64().unwrap() + 1);
-    let (report, _) = status(&store.owner, |report| report["updated"].as_u64() >= later.as_u64());
+    let later = json!(store.owner.status(".", |_| true).0["updated"].as_u64().unwrap() + 1);
+    let (report, _) =
+        store.owner.status(".", |report| report["updated"].as_u64() >= later.as_u64());
     assert_eq!(report["state"], "refused");
     assert_has(report["reason"].as_str().unwrap(), &["refused the host's files"]);
 }

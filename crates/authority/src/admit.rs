@@ -28,6 +28,8 @@ pub enum Denial {
     Key,
     /// The user may not use one of the channels.
     Channel,
+    /// Only the primary may run it.
+    Replica,
 }
 
 /// A command with its arguments.
@@ -63,7 +65,8 @@ pub fn admit(
             check_rules(request, user, db)?;
         }
     }
-    Ok(Admitted { fresh, db })
+    let admitted = Admitted { fresh, db };
+    if command.needs_primary && !admitted.may_write() { Err(Denial::Replica) } else { Ok(admitted) }
 }
 
 fn check_rules(request: &impl Request, user: &User, db: usize) -> Result<(), Denial> {
@@ -90,6 +93,11 @@ impl Admitted {
     /// The database that it was admitted to.
     pub fn db(&self) -> usize {
         self.db
+    }
+
+    /// Whether it was admitted on the primary.
+    pub fn may_write(&self) -> bool {
+        self.fresh.is_some_and(|fresh| fresh.may_write)
     }
 
     /// What covered it. That also covers the commands of its transaction or script.

@@ -38,7 +38,7 @@ pub struct Challenges {
 
 impl Challenges {
     /// Asks for a challenge that is made after this call.
-    pub(crate) fn want(&self) -> Challenge {
+    pub fn want(&self) -> Challenge {
         let next = self.sent.load(SeqCst) + 1;
         self.wanted.fetch_max(next, SeqCst);
         next

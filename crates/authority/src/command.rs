@@ -15,6 +15,8 @@ pub struct Profile {
     pub needs_login: bool,
     /// Whether it needs a [`Fresh`](crate::Fresh). One that does not must show no data.
     pub needs_lease: bool,
+    /// Whether only the primary may run it.
+    pub needs_primary: bool,
     /// Whether it looks at the selected database.
     pub uses_database: bool,
     /// Whether its arguments include channels.

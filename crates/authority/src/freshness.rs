@@ -5,7 +5,7 @@
 //! | `strict` | Every request |
 //! | `durable` | What may write, and all that is done in an oblivious database |
 //! | `everysec` | The same, while commits lag or the keeper is away |
-//! | any | Every request, once the lease has run out |
+//! | any | Every request on a replica, or once the lease has run out |
 //!
 //! This comes before a request runs. So one that is refused has changed nothing, and can be sent again.
 
@@ -19,7 +19,10 @@ const HUNG_UP_WAIT_MILLIS: u64 = 250;
 
 /// Proof that the lease or the keeper covers a batch of requests.
 #[derive(Clone, Copy)]
-pub struct Fresh(());
+pub struct Fresh {
+    /// It was the primary that they were covered for.
+    pub(crate) may_write: bool,
+}
 
 /// What one connection has asked the keeper to vouch for.
 #[derive(Default)]
@@ -47,6 +50,8 @@ pub struct Batch<'a> {
     pub arrived: usize,
     /// Whether the client has closed its side of the connection.
     pub has_hung_up: bool,
+    /// Whether a replica is part of the way from one recorded head to the next.
+    pub is_data_changing: bool,
     /// Whether none can write or use an oblivious database. The host sees each challenge, so there a
     /// read must be treated as a write is.
     pub only_reads: &'a dyn Fn() -> bool,
@@ -60,6 +65,8 @@ pub enum Verdict {
     Refused,
     /// It must wait until the keeper has answered this.
     Awaiting(Challenge),
+    /// It must wait until the replica has reached a recorded head.
+    AwaitingData,
 }
 
 impl Freshness {
@@ -76,11 +83,13 @@ impl Freshness {
             it.len < batch.end
                 || (is_away && !it.is_refused && challenges.is_answered(it.challenge))
         });
+        let fresh = || Fresh { may_write: !authority.role.is_replica() };
         if self.asked.is_none()
+            && fresh().may_write
             && may_use_lease(authority, &batch, is_away)
             && lease.admit(batch.count)
         {
-            return Verdict::Granted(Fresh(()));
+            return Verdict::Granted(fresh());
         }
         let asked = self.asked.get_or_insert_with(|| Asked {
             len: batch.arrived,
@@ -92,14 +101,17 @@ impl Freshness {
         asked.is_refused |= batch.has_hung_up
             && self.is_awaiting
             && challenges.millis_since(asked.since) >= HUNG_UP_WAIT_MILLIS;
-        let is_vouched = challenges.is_answered(asked.challenge);
+        let is_answered = challenges.is_answered(asked.challenge);
+        let is_vouched = is_answered && !batch.is_data_changing;
         asked.is_refused |= !is_vouched && challenges.is_overdue(asked.since);
         self.is_awaiting = !is_vouched && !asked.is_refused;
         if asked.is_refused {
             Verdict::Refused
         } else if is_vouched {
             lease.count(batch.count);
-            Verdict::Granted(Fresh(()))
+            Verdict::Granted(fresh())
+        } else if is_answered {
+            Verdict::AwaitingData
         } else {
             Verdict::Awaiting(asked.challenge)
         }

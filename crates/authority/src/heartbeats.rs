@@ -21,6 +21,17 @@ pub struct Heartbeats {
     last_sent: Option<Moment>,
 }
 
+/// What a heartbeat lets the enclave do.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Grant {
+    /// It only tells the time.
+    Nothing,
+    /// It vouches for reads on a replica.
+    Reads,
+    /// It vouches for the primary.
+    All,
+}
+
 struct Open {
     challenge: Challenge,
     nonce: Nonce,
@@ -58,13 +69,13 @@ impl Heartbeats {
         self.last_sent = Some(asked);
     }
 
-    /// Takes the keeper's time from a heartbeat, and passes it to `advance`. If `may_serve`, it then
-    /// renews the lease. Returns none if the heartbeat answers no open challenge.
+    /// Takes the keeper's time from a heartbeat, and passes it to `advance`. If it grants anything,
+    /// it then renews the lease. Returns none if the heartbeat answers no open challenge.
     pub fn accept(
         &mut self,
         authority: &Authority,
         (nonce, time): (Nonce, UnixMillis),
-        may_serve: bool,
+        grant: Grant,
         advance: impl FnOnce(UnixMillis),
     ) -> Option<()> {
         let at = self.open.iter().position(|open| open.nonce == nonce)?;
@@ -73,7 +84,10 @@ impl Heartbeats {
         // The time first, so that no request is served without it.
         lease.set_time(time, terms);
         advance(lease.time());
-        if may_serve {
+        if grant == Grant::All {
+            authority.role.become_primary();
+        }
+        if grant != Grant::Nothing {
             lease.renew(asked, terms);
             authority.challenges.note_answer(challenge);
         }

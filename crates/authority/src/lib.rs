@@ -16,6 +16,7 @@ mod freshness;
 pub mod glob;
 mod heartbeats;
 mod lease;
+mod role;
 mod settings;
 mod users;
 
@@ -31,8 +32,9 @@ pub use admit::{Admitted, Denial, Request, admit};
 pub use challenges::{Challenge, Challenges};
 pub use command::{Access, Profile, Scope};
 pub use freshness::{Batch, Fresh, Freshness, Verdict};
-pub use heartbeats::Heartbeats;
+pub use heartbeats::{Grant, Heartbeats};
 pub use lease::{HostClock, Lease, UnixMillis, Uptime};
+pub use role::Role;
 pub use settings::{PinnedLibrary, Settings};
 pub use users::{DEFAULT_USER, Login, User, UserId, Users};
 
@@ -45,6 +47,8 @@ pub struct Authority {
     pub lease: Lease,
     /// The questions to the keeper that requests wait for.
     pub challenges: Challenges,
+    /// Whether it is the primary or a replica.
+    pub role: Role,
     commands: Vec<Profile>,
     settings: Mutex<Option<Arc<Settings>>>,
     /// Counts changes to `settings`, so that a connection needs no lock to see that none came.
@@ -63,6 +67,7 @@ impl Authority {
         Self {
             lease: Lease::default(),
             challenges: Challenges::default(),
+            role: Role::default(),
             commands,
             settings: Mutex::default(),
             revision: 0.into(),

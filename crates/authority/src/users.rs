@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use sealkv_policy::roster::SENTINEL_CHANNELS;
 use sealkv_policy::{DATABASES, Digest, Rule};
 use subtle::ConstantTimeEq;
 
@@ -227,6 +228,9 @@ impl User {
 
     /// Whether it may publish or subscribe here. As in Redis, a pattern must equal one of its own.
     pub fn may_join(&self, scope: Scope, name: &[u8]) -> bool {
+        if scope == Scope::Channel && SENTINEL_CHANNELS.contains(&name) {
+            return true;
+        }
         self.policy.rules.iter().any(|rule| match rule {
             Rule::Channels { pattern } if pattern == "*" => true,
             Rule::Channels { pattern } if scope == Scope::Pattern => pattern.as_bytes() == name,

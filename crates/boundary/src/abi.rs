@@ -7,7 +7,7 @@
 //! limit for the call, and copy the answer in before it looks at it.
 
 /// The runner and the image must agree on this. It covers the usercalls and the exchange format.
-pub const VERSION: u64 = 4;
+pub const VERSION: u64 = 5;
 
 const USER_DEFINED: u64 = 0x8000_0000;
 
@@ -68,29 +68,33 @@ pub struct Launch {
     pub workers: u16,
     /// The most untrusted memory to take for new data, in bytes.
     pub memory_limit: Option<u64>,
+    /// The id of the host's process, for `INFO`.
+    pub process_id: u32,
 }
 
 impl Launch {
     /// The length of the encoding.
-    pub const LEN: usize = 58;
+    pub const LEN: usize = 62;
 
     /// The fields in order, little-endian. No limit is the largest number.
     pub fn encode(&self) -> Vec<u8> {
         let limit = self.memory_limit.unwrap_or(u64::MAX).to_le_bytes();
-        [&self.store[..], &self.keeper, &self.workers.to_le_bytes(), &limit].concat()
+        let (workers, process_id) = (self.workers.to_le_bytes(), self.process_id.to_le_bytes());
+        [&self.store[..], &self.keeper, &workers, &limit, &process_id].concat()
     }
 
     /// The reverse of [`Self::encode`].
     pub fn decode(bytes: &[u8]) -> Option<Self> {
         let (store, rest) = bytes.split_first_chunk()?;
         let (keeper, rest) = rest.split_first_chunk()?;
-        let (workers, limit) = rest.split_first_chunk()?;
-        let limit = u64::from_le_bytes(limit.try_into().ok()?);
+        let (workers, rest) = rest.split_first_chunk()?;
+        let (limit, process_id) = rest.split_first_chunk()?;
         Some(Self {
             store: *store,
             keeper: *keeper,
             workers: u16::from_le_bytes(*workers),
-            memory_limit: Some(limit).filter(|&limit| limit < u64::MAX),
+            memory_limit: Some(u64::from_le_bytes(*limit)).filter(|&limit| limit < u64::MAX),
+            process_id: u32::from_le_bytes(process_id.try_into().ok()?),
         })
     }
 }

@@ -75,7 +75,13 @@ fn get_quote(mode: Mode) -> Result<(), MissingRequirement> {
     let started = sealkv_runner::start(Config {
         mode,
         listen: (Ipv4Addr::LOCALHOST, 0).into(),
-        launch: Launch { store: [0; 16], keeper: [0; 32], workers: 1, memory_limit: None },
+        launch: Launch {
+            store: [0; 16],
+            keeper: [0; 32],
+            workers: 1,
+            memory_limit: None,
+            process_id: 0,
+        },
         data_dir: folder.path().into(),
         memory_dir: None,
     });

@@ -16,6 +16,7 @@ use crate::service::ServiceRuntime;
 const EXAMPLES: &str = "\
 Examples:
   sealkv keeper --dir store kv.example.com:6379
+  sealkv keeper --dir store
   sealkv keeper --dir store --check store/owner/policy.toml";
 
 /// Run the owner's service, which attests the enclave and gives it keys, policy and time
@@ -25,8 +26,8 @@ pub struct Args {
     /// The store's folder, from `sealkv init`
     #[arg(long)]
     dir: PathBuf,
-    /// Where `sealkv serve` listens
-    #[arg(value_name = "HOST:PORT", value_parser = flags::address, required_unless_present = "check")]
+    /// Where `sealkv serve` listens. It is not needed if the policy lists hosts
+    #[arg(value_name = "HOST:PORT", value_parser = flags::address)]
     address: Option<String>,
     /// Where to serve metrics, health and readiness, or `off` [default: 127.0.0.1:9380]
     #[arg(long, value_name = "IP:PORT", value_parser = MonitorAddress::parse)]
@@ -38,22 +39,22 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<(), Failure> {
     let store = Store::open(&args.dir.join(flags::OWNER))?;
-    let Some(address) = args.address else {
-        let file = args.check.expect("clap requires one of the two");
+    if let Some(file) = args.check {
         let context =
             Context { admits: store.admits(), is_command, overrides: Overrides::default() };
         return crate::print(&Settings::parse(&Document::read(&file)?, &context)?.to_string());
-    };
+    }
 
     let runtime = ServiceRuntime::start()?;
     let (id, is_real) = (hex::encode(store.identity().store), store.admits().is_real());
     let (tokio, overrides) = (runtime.tokio.handle(), Overrides::default());
-    let keeper = Service::open(tokio, store, &args.dir, &address, is_command, overrides)?;
+    let place = args.address.as_ref().map(|address| format!(" at {address}")).unwrap_or_default();
+    let keeper = Service::open(tokio, store, &args.dir, args.address, is_command, overrides)?;
     tokio.spawn(Monitor::bind(args.monitor)?.serve_keeper(keeper.status()));
     if !is_real {
         tracing::warn!("this store admits simulated or debug enclaves, so it protects nothing");
     }
-    tracing::info!("keeping store {id} at {address}");
+    tracing::info!("keeping store {id}{place}");
     tokio.block_on(keeper.run(runtime.stop_requested()));
     Ok(())
 }

@@ -1,13 +1,14 @@
 //! The log, on standard error. No key or value ever reaches it.
 
 use std::io;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::OnceLock;
 
+use clap::ValueEnum;
 use tracing::Level;
 
-static IS_JSON: AtomicBool = AtomicBool::new(false);
+static STARTED_WITH: OnceLock<Args> = OnceLock::new();
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 #[group(id = "log")]
 #[command(next_help_heading = "Logging")]
 pub struct Args {
@@ -57,10 +58,19 @@ pub fn start(args: &Args) {
         Format::Text => log.init(),
         Format::Json => log.json().flatten_event(true).init(),
     }
-    IS_JSON.store(args.log_format == Format::Json, Ordering::Relaxed);
+    STARTED_WITH.get_or_init(|| args.clone());
 }
 
 /// Whether every line on standard error must be JSON.
 pub fn is_json() -> bool {
-    IS_JSON.load(Ordering::Relaxed)
+    STARTED_WITH.get().is_some_and(|args| args.log_format == Format::Json)
+}
+
+/// What makes another `sealkv` log as this one does.
+pub fn flags() -> Vec<String> {
+    let Some(args) = STARTED_WITH.get() else { return Vec::new() };
+    let format = args.log_format.to_possible_value().map(|value| ("format", value));
+    let level = args.log_level.to_possible_value().map(|value| ("level", value));
+    let flags = format.into_iter().chain(level);
+    flags.map(|(name, value)| format!("--log-{name}={}", value.get_name())).collect()
 }

@@ -7,6 +7,7 @@ mod credentials;
 mod demo;
 mod dev;
 mod doctor;
+mod failover;
 mod failure;
 mod flags;
 mod health;
@@ -61,6 +62,7 @@ enum Command {
     Serve(serve::Args),
     Keeper(keeper::Args),
     Status(status::Args),
+    Failover(failover::Args),
     Health(health::Args),
     Attest(attest::Args),
     Backup(archive::backup::Args),
@@ -98,6 +100,7 @@ fn run(Program { command, log }: Program) -> Result<(), Failure> {
         Command::Serve(args) => serve::run(args),
         Command::Keeper(args) => keeper::run(args),
         Command::Status(args) => status::run(args),
+        Command::Failover(args) => failover::run(args),
         Command::Health(args) => health::run(args),
         Command::Attest(args) => attest::run(args),
         Command::Backup(args) => archive::backup::run(args),

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use sealkv_keeper::record::EtcdConfig;
+use sealkv_keeper::record::{EtcdConfig, Placement};
 use sealkv_keeper::{Store, accept_policy};
 use sealkv_server::is_command;
 
@@ -71,8 +71,15 @@ pub fn run(args: Args) -> Result<(), Failure> {
         accept_policy(&store, &mut client, is_command)?;
     }
     let (record, policy) = (client.read()?, client.policy()?);
+    let hosts =
+        client.placement()?.map_or(String::new(), |Placement { primary, holders, .. }| {
+            format!(
+                "\nprimary: {primary}\nalso held by: {}",
+                if holders.is_empty() { "none".into() } else { holders.join(", ") }
+            )
+        });
     crate::print(&format!(
-        "place: {}\nlineage: begun {}\nepoch: {}, {}\ndata: {}\npolicy: {}",
+        "place: {}\nlineage: begun {}\nepoch: {}, {}\ndata: {}\npolicy: {}{hosts}",
         client.name(),
         date(record.term.lineage),
         record.term.epoch,

@@ -1,17 +1,21 @@
 //! `sealkv serve`: the host's side alone.
 
 use std::net::SocketAddr;
+use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
+use std::process::{self, Command};
 use std::sync::Arc;
+use std::{env, io};
 
 use sealkv_attest::Identity;
 use sealkv_boundary::abi::Launch;
 use sealkv_config::host::{HostConfig, Mode, MonitorAddress, parse_listen};
 use sealkv_config::units;
 use sealkv_monitor::{DEFAULT_HOST_ADDRESS, Monitor};
-use sealkv_runner::Config;
+use sealkv_runner::{Config, Ending};
+use tokio::select;
 
-use crate::failure::Failure;
+use crate::failure::{Code, Failure};
 use crate::flags;
 use crate::service::ServiceRuntime;
 
@@ -46,6 +50,9 @@ pub struct Args {
     /// Check the config, print what it comes to, and exit
     #[arg(long)]
     check: bool,
+    /// Stop when standard input ends. `sealkv dev` starts its hosts with this
+    #[arg(long, hide = true)]
+    until_input_ends: bool,
 }
 
 pub fn run(args: Args) -> Result<(), Failure> {
@@ -67,7 +74,13 @@ pub fn run(args: Args) -> Result<(), Failure> {
             }
         },
         listen: args.listen.unwrap_or(file.listen),
-        launch: Launch { store, keeper, workers, memory_limit: file.memory_limit },
+        launch: Launch {
+            store,
+            keeper,
+            workers,
+            memory_limit: file.memory_limit,
+            process_id: process::id(),
+        },
         data_dir: args.data_dir.unwrap_or(file.data_dir),
         memory_dir: file.memory_dir,
     };
@@ -76,6 +89,8 @@ pub fn run(args: Args) -> Result<(), Failure> {
         return crate::print(&describe(&config, monitor));
     }
 
+    // Now, since the path is lost once an upgrade has replaced the file.
+    let program = env::current_exe();
     let runtime = ServiceRuntime::start()?;
     let monitor = Monitor::bind(monitor)?;
     let server = Arc::new(sealkv_runner::start(config)?);
@@ -85,7 +100,26 @@ pub fn run(args: Args) -> Result<(), Failure> {
     }
     let (store, address) = (hex::encode(store), server.address());
     tracing::info!("store {store} is locked until its keeper connects; listening on {address}");
-    Ok(runtime.tokio.block_on(server.supervise(runtime.stop_requested(), || {}))?)
+    let (signal, tokio) = (runtime.stop_requested(), &runtime.tokio);
+    let drain = || io::copy(&mut io::stdin(), &mut io::sink());
+    let input = args.until_input_ends.then(|| tokio.spawn_blocking(drain));
+    let stop = async {
+        select! {
+            () = signal => {}
+            Some(_) = async { Some(input?.await) } => {}
+        }
+    };
+    if tokio.block_on(server.supervise(stop, || {}))? == Ending::Stopped {
+        return Ok(());
+    }
+    // An enclave cannot be unloaded while its threads run, so the whole process begins anew.
+    tracing::info!("this enclave has ended; starting another, to join as a replica");
+    let error =
+        program.map_or_else(|it| it, |it| Command::new(it).args(env::args_os().skip(1)).exec());
+    Err(Failure::new(
+        Code::Fenced,
+        format!("cannot start again: {error}; start this host, and it joins as a replica"),
+    ))
 }
 
 fn describe(config: &Config, monitor: Option<MonitorAddress>) -> String {

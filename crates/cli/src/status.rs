@@ -1,10 +1,12 @@
 //! `sealkv status`: the owner's view of a running store.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use sealkv_archive::date;
-use sealkv_keeper::status::{Attestation, Journal, Memory, Report, State, file, unix_seconds};
+use sealkv_keeper::status::{
+    Attestation, Copies, HostReport, Journal, Memory, Report, State, file, unix_seconds,
+};
 
 use crate::failure::Failure;
 use crate::flags;
@@ -24,20 +26,7 @@ pub struct Args {
 }
 
 pub fn run(Args { dir, json }: Args) -> Result<(), Failure> {
-    let (folder, now) = (flags::quoted(&dir), unix_seconds(SystemTime::now()));
-    let report = file::read(&dir).map_err(|error| {
-        Failure::other(format!("cannot read the status in {folder}: {error}; run this as the keeper's user, and with its program"))
-    })?;
-    let Some(report) = report else {
-        if dir.join(flags::OWNER).try_exists().is_ok_and(|exists| !exists) {
-            return Err(Failure::usage(format!(
-                "{folder} holds no store; name its folder with --dir"
-            )));
-        }
-        return Err(Failure::other(format!(
-            "no keeper runs in {folder}; start one with `sealkv keeper --dir {folder} HOST:PORT`"
-        )));
-    };
+    let (report, now) = (read(&dir)?, unix_seconds(SystemTime::now()));
     crate::print(&match json {
         true => serde_json::to_string_pretty(&report).map_err(Failure::other)?,
         false => describe(&report, now),
@@ -49,6 +38,20 @@ pub fn run(Args { dir, json }: Args) -> Result<(), Failure> {
         "the keeper's state is {}, not serving; its log and the host's say why",
         report.state
     )))
+}
+
+/// The report of the keeper that runs in `dir`.
+pub fn read(dir: &Path) -> Result<Report, Failure> {
+    let folder = flags::quoted(dir);
+    let report = file::read(dir).map_err(|error| {
+        Failure::other(format!("cannot read the status in {folder}: {error}; run this as the keeper's user, and with its program"))
+    })?;
+    report.ok_or_else(|| match dir.join(flags::OWNER).try_exists() {
+        Ok(false) => Failure::usage(format!("{folder} holds no store; name its folder with --dir")),
+        _ => Failure::other(format!(
+            "no keeper runs in {folder}; start one with `sealkv keeper --dir {folder} HOST:PORT`"
+        )),
+    })
 }
 
 fn describe(report: &Report, now: u64) -> String {
@@ -95,11 +98,33 @@ fn describe(report: &Report, now: u64) -> String {
         ("data", memory.as_ref().map(|it| usage(it.data_bytes, it.data_limit_bytes))),
         ("enclave heap", memory.as_ref().and_then(heap)),
         ("clients", report.clients.map(|count| count.to_string())),
+        ("copies", report.copies.map(describe_copies)),
     ];
+    let hosts = report.hosts.iter().map(|host| ("host", Some(describe_host(host))));
     let line = |(name, text): (_, Option<String>)| {
         Some(format!("{name:<13}{}", text?.replace(char::is_control, " ")))
     };
-    Vec::from_iter(lines.into_iter().filter_map(line)).join("\n")
+    Vec::from_iter(lines.into_iter().chain(hosts).filter_map(line)).join("\n")
+}
+
+fn describe_copies(Copies { wanted, in_force }: Copies) -> String {
+    match in_force < wanted {
+        true => format!("{in_force} of each write, and {wanted} once enough hosts have loaded"),
+        false => format!("{in_force} of each write"),
+    }
+}
+
+fn describe_host(
+    HostReport { address, role, lag_bytes, loaded_percent, reason, .. }: &HostReport,
+) -> String {
+    let lag = lag_bytes
+        .filter(|_| role == HostReport::REPLICA)
+        .map(|it| format!("lag {}", usage(it, None)));
+    let details = lag
+        .into_iter()
+        .chain(loaded_percent.map(|percent| format!("{percent}%")))
+        .chain(reason.clone());
+    details.fold(format!("{address} {role}"), |line, detail| format!("{line}, {detail}"))
 }
 
 fn platform(Attestation { platform, advisories, debug, .. }: &Attestation) -> String {

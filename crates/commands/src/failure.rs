@@ -93,6 +93,7 @@ fn engine_text(error: Error) -> &'static str {
         Error::WrongKind => "WRONGTYPE Operation against a key holding the wrong kind of value",
         Error::TooLong => "ERR string exceeds maximum allowed size (proto-max-bulk-len)",
         Error::TooMany => "ERR this would look at more than 10000 entries of an oblivious database; ask for less",
+        Error::Undecided => "LOADING this replica is waiting to hear whether a key has expired",
         Error::Stopped(Fault::Overflow) => "ERR an oblivious database has overflowed by chance, and the store must be restarted",
         Error::Stopped(Fault::UndoRefused) => "ERR the host had no memory to undo a transaction, and the store must be restarted",
         Error::Stopped(Fault::Tampered) => "TAMPERED the host's memory failed an integrity check, so the store has stopped",

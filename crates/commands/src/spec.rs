@@ -98,6 +98,8 @@ pub mod flag {
     pub const SEVERAL_CHANGES: Flags = 1 << 31;
     /// It only ends watches, which is no change at all in a transaction.
     pub const UNWATCHES: Flags = 1 << 32;
+    /// It publishes a message, which reaches replicas as a write does.
+    pub const PUBLISHES: Flags = 1 << 33;
 }
 
 /// Which arguments are keys, and what is done with them.

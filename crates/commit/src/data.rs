@@ -15,7 +15,12 @@ pub trait Data: Send + Sync {
     /// Does a step of what follows the last bytes. Call it until it returns true.
     fn finish_replay(&self) -> Result<bool, ReplayError>;
 
-    /// Has every later change written to `journal`. Call it before the time first moves.
+    /// Has the data change only by [`Self::apply`], until it has a journal. It then hides the keys
+    /// that had expired when its head was `recorded`, and removes none.
+    fn follow(&self, recorded: UnixMillis);
+
+    /// Has every later change written to `journal`. Unless it follows, call this before the time
+    /// first moves.
     fn attach_journal(&self, journal: Journal);
 
     /// That journal.

@@ -5,8 +5,8 @@
 //! a [`Committed`], which says how far that has got, and the transport sends no reply that could show a
 //! later change.
 //!
-//! This crate also holds the owner's data keys, recovers the data at a start, and schedules
-//! checkpoints. Any worker may begin a commit. The *link worker*, which has the keeper's connection,
+//! This crate also holds the owner's data keys, recovers the data at a start, keeps a replica's up to
+//! date, and schedules checkpoints. Any worker may begin a commit. The *link worker*, which has the keeper's connection,
 //! does the rest.
 //!
 //! Locks are taken in this order: the keeper's link, the background work, shards, oblivious databases,
@@ -16,10 +16,13 @@
 
 mod checkpoint;
 mod data;
+mod follower;
 mod pipeline;
 mod recovery;
+mod replay;
 mod status;
 mod tickets;
+mod view;
 
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, AtomicUsize};
@@ -37,13 +40,16 @@ pub use checkpoint::Saves;
 pub use data::{Data, ReplayError};
 pub use sealkv_journal::Writer;
 pub use sealkv_protocol::record::{Segment, Term};
-pub use status::Outage;
+pub use status::{Outage, WriteRefusal};
 pub use tickets::{Journal, JournalAccess, Ticket};
+pub use view::Reading;
 
 use checkpoint::Checkpointer;
+use follower::Follower;
 use pipeline::Pipeline;
 use recovery::Recovery;
 use status::Halt;
+use view::View;
 
 /// In `everysec`, the most changes that are answered and not yet committed.
 const UNCOMMITTED_CHANGES: u64 = 100_000;
@@ -64,6 +70,9 @@ pub struct Committer {
     /// How much of the journal recovery has read, or [`status::LOADED`].
     loaded_percent: AtomicU8,
     committed: AtomicU64,
+    /// The sequence number of the last recorded head that the data has reached.
+    recorded: AtomicU64,
+    view: Arc<View>,
     /// The newest ticket that something waits for. It matters only in `everysec`.
     urgent: AtomicU64,
     /// What the host says is free on its disk.
@@ -81,6 +90,7 @@ pub struct Committer {
 
 enum Background {
     None,
+    Following(Box<Follower>),
     Recovery(Box<Recovery>),
     Checkpoints(Checkpointer),
 }
@@ -109,6 +119,8 @@ impl Committer {
             start: OnceLock::new(),
             loaded_percent: 0.into(),
             committed: 0.into(),
+            recorded: 0.into(),
+            view: Arc::default(),
             urgent: 0.into(),
             free_bytes: u64::MAX.into(),
             is_stopping: false.into(),
@@ -125,6 +137,18 @@ impl Committer {
     /// How far commits have got.
     pub fn committed(&self) -> Committed {
         Committed(self.committed.load(SeqCst))
+    }
+
+    /// The sequence number of the last recorded head that the data has reached.
+    pub fn recorded(&self) -> u64 {
+        self.recorded.load(SeqCst)
+    }
+
+    /// What a batch of requests must hold while it runs. There is none while a replica is between
+    /// two recorded heads.
+    #[inline]
+    pub fn begin_reading(&self) -> Option<Reading> {
+        if self.authority.role.is_replica() { self.view.read() } else { Some(Reading(None)) }
     }
 
     /// What must be committed before a reply leaves, if it shows the changes up to `shown`.
@@ -180,8 +204,8 @@ impl Committer {
 
     /// Follows the policy's durability. Whether there is a journal at all is settled at the start.
     pub fn set_durability(&self, new: Durability, core: CoreOnly) {
-        if self.term().is_none() || ![new, self.authority.durability()].contains(&Durability::None)
-        {
+        let is_new = self.term().is_none() && !self.authority.role.is_replica();
+        if is_new || ![new, self.authority.durability()].contains(&Durability::None) {
             self.authority.set_durability(new, core);
         }
     }
@@ -227,17 +251,22 @@ impl Committer {
         }
     }
 
-    /// Does a step of recovery or of a checkpoint, and passes lines for the host's log to `log`.
-    /// Returns whether the next step should follow at once.
+    /// Does a step of recovery, of following the primary, or of a checkpoint, and passes lines for
+    /// the host's log to `log`. Returns whether the next step should follow at once.
     pub fn work_in_background(&self, log: impl FnMut(&str)) -> bool {
         let Some(data) = self.data().filter(|_| !self.is_stopping()) else { return false };
         let mut background = lock(&self.background);
         match &mut *background {
             _ if self.has_ended() => false,
             Background::None => false,
+            Background::Following(follower) => follower.step(self, data, log),
             Background::Recovery(_) => self.recover(data, &mut background, log),
             Background::Checkpoints(checkpointer) => checkpointer.step(self, data, log),
         }
+    }
+
+    fn keys(&self) -> Vec<DataKey> {
+        lock(&self.keys).clone()
     }
 
     fn journal(&self) -> Option<&Journal> {

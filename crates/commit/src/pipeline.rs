@@ -3,12 +3,12 @@
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use sealkv_authority::Uptime;
-use sealkv_boundary::disk::{DiskStatus, Request};
+use sealkv_boundary::disk::{DiskStatus, Pass, Request};
 use sealkv_boundary::exchange::Notice;
-use sealkv_journal::{Commits, Receipt};
+use sealkv_journal::{Commits, Mark, Receipt};
 use sealkv_policy::Durability;
 use sealkv_protocol::CoreOnly;
-use sealkv_protocol::record::{Commit, Head};
+use sealkv_protocol::record::{Commit, Head, Segment, Term};
 use sealkv_sync::lock;
 
 use crate::data::Data;
@@ -97,8 +97,10 @@ impl Committer {
             return;
         }
         let ticket = if last { journal.issue() } else { journal.issued() };
-        if pipeline.commits.begin(Commit { ticket, head: writer.head(data.now()), last }) {
-            self.disk.submit(Request::Sync { ticket, worker: self.link_worker() as u64 });
+        let head = writer.head(data.now());
+        if pipeline.commits.begin(Commit { ticket, head, last }) {
+            let (worker, mark) = (self.link_worker() as u64, &self.mark(head));
+            self.disk.submit(Request::Sync { ticket, worker, mark });
         }
         pipeline.began = self.authority.lease.uptime();
         pipeline.waiting_since.get_or_insert(pipeline.began);
@@ -131,15 +133,14 @@ impl Committer {
         if let Some((_, began)) = pipeline.timed.take_if(|(ticket, _)| *ticket <= commit.ticket) {
             pipeline.is_quick = lease.uptime().saturating_sub(began) <= QUICK_COMMIT_MILLIS;
         }
-        if let Some(head) = commit.head {
+        if let Some((head, term)) = commit.head.zip(self.term()) {
             let before = before.map(|head| (head.manifest, head.end));
             // Before any reply leaves, so that a backup has all that was acknowledged.
             if before != Some((head.manifest, head.end)) {
-                self.write_receipt(head);
+                self.note_recorded(term, head);
             }
             if before.is_some_and(|(manifest, _)| manifest != head.manifest) {
-                self.disk.submit(Request::Prune(head.manifest.first));
-                lock(&self.keys).retain(|key| key.generation >= head.manifest.generation);
+                self.drop_before(head.manifest);
             }
         }
         lock(&self.saves).note_committed(commit.ticket, lease.time());
@@ -156,13 +157,33 @@ impl Committer {
         lock(&self.pipeline).commits.confirmed().head
     }
 
-    /// Leaves a sealed copy of a recorded head in the host's folder, for backups.
-    pub(crate) fn write_receipt(&self, head: Head) {
+    /// Has the host send the journal to the replicas that have these passes. Call it once the data is
+    /// loaded.
+    pub fn feed(&self, passes: &[Pass], _: CoreOnly) {
+        if let Some(journal) = self.journal() {
+            journal.has_followers.store(!passes.is_empty(), Relaxed);
+            self.disk.submit(Request::Feed { passes, mark: &self.mark(self.recorded_head()) });
+        }
+    }
+
+    /// Notes that the data has reached a recorded head, and leaves a sealed copy of that in the host's
+    /// folder, for backups.
+    pub(crate) fn note_recorded(&self, term: Term, head: Head) {
+        self.recorded.store(head.end.sequence, SeqCst);
         let keys = lock(&self.keys);
-        let key = keys.iter().find(|key| key.generation == head.end.segment.generation);
-        if let Some((key, term)) = key.zip(self.term()) {
+        if let Some(key) = keys.iter().find(|key| key.generation == head.end.segment.generation) {
             let receipt = Receipt { store: self.store, term, head };
             self.disk.submit(Request::Receipt(&receipt.seal(key)));
         }
+    }
+
+    /// Lets go of the files and the keys from before a recorded checkpoint.
+    pub(crate) fn drop_before(&self, manifest: Segment) {
+        self.disk.submit(Request::Prune(manifest.first));
+        lock(&self.keys).retain(|key| key.generation >= manifest.generation);
+    }
+
+    fn mark(&self, head: Option<Head>) -> Vec<u8> {
+        self.term().map(|term| Mark { term, head }.encode()).unwrap_or_default()
     }
 }

@@ -1,6 +1,7 @@
-//! From the keeper's record to a store that holds all it covers, or a refusal.
+//! From the keeper's record to a primary that holds all it covers, or a refusal.
 //!
-//! No file is changed until every byte up to the head has been verified and applied.
+//! No file is changed until every byte up to the head has been verified and applied. A replica that is
+//! promoted goes on from what it has applied.
 
 use std::sync::atomic::Ordering::SeqCst;
 
@@ -16,31 +17,19 @@ use sealkv_sync::lock;
 use crate::checkpoint::Checkpointer;
 use crate::data::{Data, ReplayError};
 use crate::pipeline::Pipeline;
+use crate::replay::{Failed, Replay};
 use crate::status::{LOADED, notice_of};
 use crate::tickets::Journal;
 use crate::{Background, Committer};
 
-/// What one turn replays, which takes some milliseconds.
-const STEP_BYTES: u64 = 1 << 20;
-const LOG_MILLIS: u64 = 1_000;
+pub(crate) const LOG_MILLIS: u64 = 1_000;
 
 pub(crate) struct Recovery {
     head: Head,
-    reader: Reader,
-    /// What the last step left of a batch.
-    rest: Vec<u8>,
+    replay: Replay,
     segments: usize,
-    read: u64,
     began: Uptime,
     logged: Uptime,
-}
-
-#[derive(Debug, thiserror::Error)]
-enum Failed {
-    #[error(transparent)]
-    Refused(#[from] Refusal),
-    #[error("the data cannot be loaded: {0}")]
-    Replay(#[from] ReplayError),
 }
 
 impl Committer {
@@ -48,26 +37,45 @@ impl Committer {
     pub fn start(&self, record: &Record, not_before: UnixMillis, _: CoreOnly) -> Option<()> {
         let data = self.data()?;
         self.start.set((record.term, not_before)).ok()?;
+        let mut background = lock(&self.background);
+        let replay = match std::mem::replace(&mut *background, Background::None) {
+            Background::Following(follower) => {
+                self.disk.submit(Request::StopFetching);
+                follower.into_replay()
+            }
+            _ => None,
+        };
         if self.authority.durability() == Durability::None {
             self.loaded_percent.store(LOADED, SeqCst);
             return Some(());
         }
-        let mut background = lock(&self.background);
-        match self.begin_recovery(data, record) {
+        self.loaded_percent.fetch_min(99, SeqCst);
+        match self.begin_recovery(data, record, replay) {
             Ok(begun) => *background = begun,
             Err(failed) => self.refuse(failed),
         }
         Some(())
     }
 
-    fn begin_recovery(&self, data: &dyn Data, record: &Record) -> Result<Background, Failed> {
-        let disk = &self.disk;
+    fn begin_recovery(
+        &self,
+        data: &dyn Data,
+        record: &Record,
+        replay: Option<Replay>,
+    ) -> Result<Background, Failed> {
+        let (disk, keys) = (&self.disk, self.keys());
         Receipt::check_folder(&**disk, &self.store, record)?;
-        let Some(head) = record.head else { return self.open_journal(data, None, 0) };
-        let reader = Reader::new(disk.clone(), lock(&self.keys).clone(), &head)?;
-        let (segments, began) = (reader.segments_left(), self.authority.lease.uptime());
-        let (rest, logged) = (Vec::new(), began);
-        let recovery = Recovery { head, reader, rest, segments, read: 0, began, logged };
+        let (head, replay) = match (record.head, replay) {
+            (None, None) => return self.open_journal(data, None, 0),
+            (None, Some(_)) => return Err(Refusal::RecordBehind.into()),
+            (Some(head), None) => (head, Replay::new(Reader::new(disk.clone(), keys, &head)?)),
+            (Some(head), Some(mut replay)) => {
+                replay.reader.aim(head.end, keys, usize::MAX)?;
+                (head, replay)
+            }
+        };
+        let (segments, began) = (replay.reader.segments_left(), self.authority.lease.uptime());
+        let recovery = Recovery { head, replay, segments, began, logged: began };
         Ok(Background::Recovery(Box::new(recovery)))
     }
 
@@ -91,21 +99,13 @@ impl Committer {
         mut recovery: Box<Recovery>,
         mut log: impl FnMut(&str),
     ) -> Result<Background, Failed> {
-        let (now, goal) = (self.authority.lease.uptime(), recovery.read + STEP_BYTES);
-        recovery.rest = data.apply(&recovery.rest)?.to_vec();
-        while recovery.read < goal && recovery.rest.is_empty() {
-            let Some(bytes) = recovery.reader.next_batch()? else {
-                if !data.finish_replay()? {
-                    break;
-                }
-                let Recovery { head, segments, read, began, .. } = *recovery;
-                log(&format!("recovered {read} bytes of journal in {} ms", now - began));
-                return self.open_journal(data, Some(head), segments);
-            };
-            recovery.read += bytes.len() as u64;
-            recovery.rest = data.apply(bytes)?.to_vec();
+        let now = self.authority.lease.uptime();
+        if self.view.begin_change(now) && recovery.replay.step(data)? {
+            let Recovery { head, segments, replay: Replay { read, .. }, began, .. } = *recovery;
+            log(&format!("recovered {read} bytes of journal in {} ms", now - began));
+            return self.open_journal(data, Some(head), segments);
         }
-        let percent = (recovery.read / recovery.head.bytes().div_ceil(100).max(1)).min(99) as u8;
+        let percent = percent(recovery.replay.read, recovery.head.bytes());
         self.loaded_percent.store(percent, SeqCst);
         if now - recovery.logged >= LOG_MILLIS {
             recovery.logged = now;
@@ -122,22 +122,21 @@ impl Committer {
     ) -> Result<Background, Failed> {
         let key = lock(&self.keys).last().cloned();
         let (key, term) = key.zip(self.term()).ok_or(Refusal::NoKey(1))?;
-        // A check may have failed in a prefetch, which reports nothing.
-        data.fault().map_or(Ok(()), |fault| Err(ReplayError::Stopped(fault)))?;
         *lock(&self.pipeline) = Pipeline::new(head);
         let disk = self.disk.clone();
         let writer = Writer::new(disk, self.store, term, key, head, self.random);
         data.attach_journal(Journal::new(writer));
         if let Some(head) = head {
             data.advance(head.unix_millis);
-            self.write_receipt(head);
+            self.note_recorded(term, head);
         }
         self.disk.submit(Request::Prune(head.map_or(0, |head| head.manifest.first)));
+        self.view.end_change(self.authority.lease.uptime());
         self.loaded_percent.store(LOADED, SeqCst);
         Ok(Background::Checkpoints(Checkpointer::new(head, segments)))
     }
 
-    fn refuse(&self, failed: Failed) {
+    pub(crate) fn refuse(&self, failed: Failed) {
         let notice = match failed {
             Failed::Refused(Refusal::Missing(_) | Refusal::Short(_)) => Notice::RolledBack,
             Failed::Refused(Refusal::Damaged(..)) => Notice::Damaged,
@@ -147,4 +146,9 @@ impl Committer {
         };
         self.halt(notice, failed);
     }
+}
+
+/// Of work that is not yet done.
+pub(crate) fn percent(done: u64, all: u64) -> u8 {
+    (done / all.div_ceil(100).max(1)).min(99) as u8
 }

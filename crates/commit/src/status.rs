@@ -39,6 +39,15 @@ pub enum Outage {
     Fault(Fault),
 }
 
+/// Why the primary takes no write for now.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum WriteRefusal {
+    /// The host's disk has no room.
+    DiskFull,
+    /// Too few hosts could hold it.
+    TooFewReplicas,
+}
+
 impl Committer {
     /// Begins to stop in good order: no more is served, and what was served is committed.
     pub fn stop(&self) {
@@ -77,6 +86,13 @@ impl Committer {
         self.free_bytes.load(Relaxed) == 0 && self.authority.durability() != Durability::None
     }
 
+    /// Why a write could not be committed now, if it could not.
+    pub fn write_refusal(&self) -> Option<WriteRefusal> {
+        let lacks_replicas = self.authority.role.lacks_replicas();
+        (self.is_disk_full().then_some(WriteRefusal::DiskFull))
+            .or(lacks_replicas.then_some(WriteRefusal::TooFewReplicas))
+    }
+
     /// Why a request was refused before it ran.
     pub fn why_refused(&self) -> Outage {
         let has_failed = self.halt.get().is_some_and(|halt| halt.notice != Notice::Stopped);
@@ -92,6 +108,7 @@ impl Committer {
     pub fn why_ended(&self) -> Outage {
         match (self.fault(), self.halt.get().map(|halt| halt.notice)) {
             (Some(fault), _) => Outage::Fault(fault),
+            (_, Some(Notice::Fenced)) if self.term().is_none() => Outage::Stopping,
             (_, Some(Notice::Fenced)) => Outage::Fenced,
             _ if self.is_stopping() => Outage::Stopped,
             (_, Some(Notice::Unreadable | Notice::Unsuited)) => Outage::FilesUnusable,
@@ -103,6 +120,7 @@ impl Committer {
     pub fn notice(&self) -> Option<(Notice, &str)> {
         match (self.fault(), self.halt.get()) {
             (Some(fault), _) => Some((notice_of(fault), "")),
+            (None, Some(halt)) if self.rejoins_after(halt.notice) => Some((Notice::Rejoin, "")),
             (None, Some(halt)) => Some((halt.notice, &halt.reason)),
             _ if self.is_stopping() => None,
             _ if self.authority.is_ready() => Some((Notice::Serving, "")),
@@ -114,6 +132,16 @@ impl Committer {
     pub(crate) fn halt(&self, notice: Notice, reason: impl ToString) {
         self.authority.lease.surrender();
         self.halt.get_or_init(|| Halt { notice, reason: reason.to_string() });
+    }
+
+    /// Whether the host has a place among the replicas, once this enclave has ended in this way.
+    fn rejoins_after(&self, notice: Notice) -> bool {
+        let role = &self.authority.role;
+        match notice {
+            Notice::Fenced => role.has_roster() || role.is_replica(),
+            Notice::Stopped => role.handover().is_some(),
+            _ => false,
+        }
     }
 
     fn fault(&self) -> Option<Fault> {

@@ -4,8 +4,8 @@
 //! shards. So the journal has each shard's changes in their order, and any other thread that takes the
 //! writer finds it between transactions, unless a script has paused in the middle of one.
 
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Mutex, MutexGuard};
 
 use sealkv_journal::Writer;
@@ -25,6 +25,7 @@ pub struct Journal {
     changed: Box<[AtomicU64]>,
     /// That of the last change to a whole database.
     flushed: AtomicU64,
+    pub(crate) has_followers: AtomicBool,
 }
 
 /// One thread's use of the journal, while it holds some shards.
@@ -44,6 +45,7 @@ impl Journal {
             issued: 0.into(),
             changed: (0..SLOTS).map(|_| 0.into()).collect(),
             flushed: 0.into(),
+            has_followers: false.into(),
         }
     }
 
@@ -87,6 +89,11 @@ impl<'j> JournalAccess<'j> {
             }
             writer
         })
+    }
+
+    /// Whether replicas read the journal as it grows, and so should hear of messages through it.
+    pub fn has_followers(&self) -> bool {
+        self.journal.has_followers.load(Relaxed)
     }
 
     /// Unlocks the writer. Call it just before letting go of the shards.

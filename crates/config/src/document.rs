@@ -56,6 +56,16 @@ impl Document {
         self.text
     }
 
+    /// The same, borrowed.
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+
+    /// The same file, if it held `text`.
+    pub fn with_text(&self, text: &str) -> Self {
+        Self::new(&self.file, text)
+    }
+
     /// The folder that relative paths in the file start from.
     pub(crate) fn folder(&self) -> &Path {
         self.file.parent().unwrap_or(Path::new(""))

@@ -19,8 +19,13 @@ impl Data for Partition {
         lock(&self.replay).finish(self).inspect_err(|error| self.note_replay(error))
     }
 
+    fn follow(&self, recorded: UnixMillis) {
+        self.set_following(Some(recorded));
+    }
+
     fn attach_journal(&self, journal: Journal) {
         self.journal.get_or_init(|| journal);
+        self.set_following(None);
     }
 
     fn journal(&self) -> Option<&Journal> {
@@ -58,6 +63,10 @@ impl Data for Partition {
 }
 
 impl Partition {
+    fn set_following(&self, following: Option<UnixMillis>) {
+        self.lock_all().shards().iter_mut().for_each(|shard| shard.state.following = following);
+    }
+
     fn note_replay(&self, error: &ReplayError) {
         if let ReplayError::Stopped(fault) = *error {
             self.stop(fault);

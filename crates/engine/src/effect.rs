@@ -38,10 +38,13 @@ pub(crate) enum Op {
     ObliviousEntry = 16,
     /// Removes the rows of a stream or a sorted set, from the first string to the second.
     DropRange = 17,
+    /// A published message, and a keyspace event. Only replicas act on these.
+    Message = 18,
+    Event = 19,
 }
 
 /// In the order of their numbers.
-const OPS: [Op; 18] = {
+const OPS: [Op; 20] = {
     use Op::*;
     [
         Mark,
@@ -62,6 +65,8 @@ const OPS: [Op; 18] = {
         Shape,
         ObliviousEntry,
         DropRange,
+        Message,
+        Event,
     ]
 };
 
@@ -182,6 +187,8 @@ pub(crate) trait Sink {
 
     /// As [`JournalAccess::fence`].
     fn fence(&mut self) -> Ticket;
+    /// As [`JournalAccess::has_followers`].
+    fn has_followers(&self) -> bool;
 }
 
 impl Sink for JournalAccess<'_> {
@@ -196,6 +203,10 @@ impl Sink for JournalAccess<'_> {
 
     fn fence(&mut self) -> Ticket {
         JournalAccess::fence(self)
+    }
+
+    fn has_followers(&self) -> bool {
+        JournalAccess::has_followers(self)
     }
 }
 

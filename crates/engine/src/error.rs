@@ -25,6 +25,9 @@ pub enum Error {
     /// A range or a search of an oblivious database would look at too many entries.
     #[error("too many results")]
     TooMany,
+    /// A key's deadline has passed on a replica, which has yet to hear what became of it.
+    #[error("the primary has yet to expire the key")]
+    Undecided,
     /// The partition has stopped for good.
     #[error(transparent)]
     Stopped(Fault),
@@ -65,9 +68,11 @@ impl From<Error> for ReplayError {
             Error::OutOfMemory => Self::OutOfMemory,
             Error::OverBudget => Self::OverBudget,
             Error::Stopped(fault) => Self::Stopped(fault),
-            Error::OverLimit | Error::WrongKind | Error::TooLong | Error::TooMany => {
-                Self::Malformed
-            }
+            Error::OverLimit
+            | Error::WrongKind
+            | Error::TooLong
+            | Error::TooMany
+            | Error::Undecided => Self::Malformed,
         }
     }
 }

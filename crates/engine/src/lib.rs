@@ -73,7 +73,7 @@ pub use sealkv_policy::DATABASES;
 pub use sealkv_secure_cache::{BOOKKEEPING_PER_CHUNK, Fault, SealedMemory, Spool};
 pub use shard::blocking::QueueEntry;
 pub use shard::entry::Entry;
-pub use shard::state::{Event, Listener};
+pub use shard::state::{Audience, Event, Listener};
 pub use shard::string::{MAX_STRING_LEN, Text};
 pub use shards::Shards;
 pub use stats::{DatabaseStats, Stats};

@@ -9,6 +9,8 @@
 use sealkv_authority::UnixMillis;
 use sealkv_hash_index::Marks;
 
+use crate::error::{Error, Result};
+
 /// The key has a deadline.
 pub(crate) const VOLATILE: Marks = 1;
 /// The body refers to further storage, which must be freed with it.
@@ -141,5 +143,12 @@ impl Head {
     /// As in Redis, a key lives through the millisecond of its deadline.
     pub fn has_expired(self, now: UnixMillis) -> bool {
         self.deadline.is_some_and(|deadline| now > deadline)
+    }
+
+    /// The same for a reply. A replica can be sure only of a deadline that had passed at its head,
+    /// whose time is `following`. The primary may have moved a later one just in time.
+    pub fn is_gone(&self, now: UnixMillis, following: Option<UnixMillis>) -> Result<bool> {
+        let is_gone = self.has_expired(following.map_or(now, |head| head.min(now)));
+        if !is_gone && self.has_expired(now) { Err(Error::Undecided) } else { Ok(is_gone) }
     }
 }

@@ -1,17 +1,19 @@
-//! Applying a journal's effects to a partition that has no journal yet, and whose time is zero.
+//! Applying a journal's effects to a partition that has no journal yet. Nothing expires meanwhile.
 //!
 //! Before the end of the first checkpoint a value may be missing or partial, so an effect on a part
 //! that is not there does nothing. See `keyspace/checkpoint.rs`.
 
 use std::sync::atomic::Ordering::Relaxed;
 
+use sealkv_authority::Scope;
 use sealkv_commit::ReplayError;
 use sealkv_oram::Table;
+use sealkv_policy::Notifications;
 
 use crate::collection::Collection;
 use crate::effect::{Decoded, Effect, Op, decode_deadline};
 use crate::error::{Error, Result};
-use crate::key::{Database, Key, MAX_KEY_LEN, TABLES};
+use crate::key::{Database, Key, MAX_KEY_LEN, SYSTEM, TABLES};
 use crate::keyspace::Keyspace;
 use crate::oblivious::decode_shape;
 use crate::partition::Partition;
@@ -46,7 +48,7 @@ impl ReplayState {
 
     /// Applies the next bytes of the journal, which may be cut anywhere.
     fn feed(&mut self, partition: &Partition, mut bytes: &[u8]) -> Result<(), ReplayError> {
-        let mut keyspace = partition.lock_all();
+        let mut keyspace = lock_timeless(partition);
         while !self.partial.is_empty() {
             let Decoded::Wants(len) = Effect::decode(&self.partial) else {
                 let whole = self.partial.empty();
@@ -70,7 +72,7 @@ impl ReplayState {
     /// database the index that was chosen. Call it until it returns true.
     pub fn finish(&mut self, partition: &Partition) -> Result<bool, ReplayError> {
         check_format(self.partial.is_empty())?;
-        let mut keyspace = partition.lock_all();
+        let mut keyspace = lock_timeless(partition);
         let is_done = partition.memory.ignoring_limit(|| keyspace.reindex(&mut self.reindexing))?;
         if is_done && partition.has_policy.load(Relaxed) {
             keyspace.settle_oblivious().map_err(ReplayError::Misfit)?;
@@ -129,7 +131,10 @@ impl ReplayState {
         Effect { op, numbers: [first, second], strings: [first_string, bytes] }: Effect<'_>,
         key: Option<Key<'_>>,
     ) -> Result<(), ReplayError> {
-        let deadline = decode_deadline(second);
+        let (deadline, partition) = (decode_deadline(second), keyspace.partition());
+        if key.is_some_and(|key| key.db == SYSTEM) {
+            partition.system_replays.fetch_add(1, Relaxed);
+        }
         match (op, key) {
             (Op::String, Some(key)) => keyspace.entry(key)?.set_string(bytes, deadline)?,
             (Op::Patch, Some(key)) => {
@@ -138,7 +143,7 @@ impl ReplayState {
             (Op::Deadline, Some(key)) => keyspace.entry(key)?.set_deadline(deadline)?,
             (Op::Remove, Some(key)) => _ = keyspace.entry(key)?.remove()?,
             (Op::Copy | Op::Move, Some(from)) => {
-                let to = key_in(keyspace.partition(), second, bytes)?;
+                let to = key_in(partition, second, bytes)?;
                 check_format((from.db, from.bytes) != (to.db, to.bytes))?;
                 let how = if op == Op::Copy { Transfer::Copy } else { Transfer::Move };
                 if keyspace.transfer(from, to, how, None)? == Some(false) {
@@ -149,6 +154,15 @@ impl ReplayState {
                 let kind = Kind::named(bytes).filter(|&kind| kind != Kind::String);
                 let kind = kind.ok_or(ReplayError::Malformed)?;
                 self.open = Some(OpenCollection { db, bytes: key.to_vec(), hash, kind, deadline });
+            }
+            (Op::Message, _) => {
+                let scope = if first == 0 { Scope::Channel } else { Scope::Shard };
+                partition.audience.get().inspect(|it| it.hear_message(scope, first_string, bytes));
+            }
+            (Op::Event, Some(key)) => {
+                let name = str::from_utf8(bytes).map_err(|_| ReplayError::Malformed)?;
+                let event = (Notifications(second as u16), name, key);
+                partition.audience.get().inspect(|it| _ = it.hear(event, &mut || 0));
             }
             (Op::Flush, _) => keyspace.flush_database(database(first)?)?,
             (Op::Swap, _) => keyspace.swap_databases(database(first)?, database(second)?)?,
@@ -178,6 +192,7 @@ impl ReplayState {
     ) -> Result<(), ReplayError> {
         let OpenCollection { db, bytes, hash, kind, deadline } =
             self.open.as_ref().ok_or(ReplayError::Malformed)?;
+        keyspace.partition().system_replays.fetch_add((*db == SYSTEM).into(), Relaxed);
         let mut rows = keyspace.collection(Key { db: *db, bytes, hash: *hash }, &[*kind])?;
         rows.deadline = *deadline;
         let added = effects
@@ -203,6 +218,12 @@ fn check_size(keyspace: &mut Keyspace<'_>) -> Result<(), ReplayError> {
         keyspace.end_command();
     }
     Ok(())
+}
+
+fn lock_timeless(partition: &Partition) -> Keyspace<'_> {
+    let mut keyspace = partition.lock_all();
+    keyspace.now = 0;
+    keyspace
 }
 
 fn apply_row(
@@ -237,7 +258,10 @@ fn apply_row(
 
 fn key_of<'b>(partition: &Partition, effect: Effect<'b>) -> Result<Option<Key<'b>>, ReplayError> {
     if is_row(&effect)
-        || matches!(effect.op, Op::Mark | Op::Flush | Op::Swap | Op::Shape | Op::ObliviousEntry)
+        || matches!(
+            effect.op,
+            Op::Mark | Op::Flush | Op::Swap | Op::Shape | Op::ObliviousEntry | Op::Message
+        )
     {
         return Ok(None);
     }

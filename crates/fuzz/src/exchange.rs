@@ -12,7 +12,13 @@ use sealkv_server::{MIN_HEAP_SIZE, Platform, Server, Worker};
 
 static SERVER: LazyLock<Arc<Server>> = LazyLock::new(|| {
     let platform = Platform {
-        launch: Launch { store: [1; 16], keeper: [2; 32], workers: 1, memory_limit: None },
+        launch: Launch {
+            store: [1; 16],
+            keeper: [2; 32],
+            workers: 1,
+            memory_limit: None,
+            process_id: 0,
+        },
         heap_size: MIN_HEAP_SIZE,
         memory: TestMemory::new(),
         disk: TestDisk::with(Files::new()),

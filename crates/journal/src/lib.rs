@@ -10,6 +10,7 @@
 #![forbid(unsafe_code)]
 
 mod commits;
+mod mark;
 mod reader;
 mod receipt;
 mod seal;
@@ -19,10 +20,11 @@ mod writer;
 use sealkv_boundary::disk::{File, ReadError};
 
 pub use commits::Commits;
+pub use mark::Mark;
 pub use reader::{Reader, files};
 pub use receipt::Receipt;
 pub use seal::{PREFIX_LEN, TAG_LEN};
-pub use segment::HEADER_LEN;
+pub use segment::{HEADER_LEN, file_of};
 pub use writer::Writer;
 
 /// The version of every file that this release writes, and the newest that it reads.

@@ -51,6 +51,7 @@ pub(crate) fn start_of(segment: Segment) -> Position {
     Position { segment, sequence: segment.first, hash: segment.digest }
 }
 
-pub(crate) fn file_of(segment: Segment) -> File {
+/// The file that holds a segment.
+pub fn file_of(segment: Segment) -> File {
     File::Segment(segment.first, u64::from_be_bytes(segment.digest.as_chunks().0[0]))
 }

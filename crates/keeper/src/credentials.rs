@@ -3,10 +3,14 @@
 use std::sync::Arc;
 use std::time::SystemTime;
 
+use graviola::hashing::Sha256;
+use graviola::hashing::hmac::Hmac;
 use rustls::pki_types::PrivatePkcs8KeyDer;
 use rustls::sign::CertifiedKey;
 use sealkv_attest::{Identity, Key, KeyError, sha256, tls_provider};
 use sealkv_config::store::Admits;
+use sealkv_protocol::record::Term;
+use zeroize::Zeroizing;
 
 use crate::certificates::{Authority, CertificateError, client_certificate};
 
@@ -15,6 +19,8 @@ pub struct Credentials {
     id: [u8; 16],
     pub(crate) authority: Authority,
     pub(crate) keeper_key: Key,
+    /// The hash of that key's secret part, from which others are derived.
+    root_secret: Zeroizing<[u8; 32]>,
 }
 
 impl Credentials {
@@ -24,7 +30,8 @@ impl Credentials {
     }
 
     pub(crate) fn new(id: [u8; 16], admits: Admits, ca_key: Key, keeper_key: Key) -> Self {
-        Self { id, authority: Authority { key: ca_key, name: ca_name(id, admits) }, keeper_key }
+        let authority = Authority { key: ca_key, name: ca_name(id, admits) };
+        Self { id, authority, root_secret: Zeroizing::new(sha256(&keeper_key.pkcs8())), keeper_key }
     }
 
     /// What an enclave of this store must be started with. It is no secret.
@@ -35,6 +42,19 @@ impl Credentials {
     /// A self-signed DER certificate for the authority, for clients to trust from `now` on.
     pub fn root(&self, now: SystemTime) -> Result<Vec<u8>, CertificateError> {
         self.authority.root(now)
+    }
+
+    /// A secret that every keeper of this store can work out, and nobody else.
+    pub(crate) fn derive(&self, purpose: &str) -> Zeroizing<[u8; 32]> {
+        let mut mac = Hmac::<Sha256>::new(&self.root_secret[..]);
+        mac.update(purpose);
+        Zeroizing::new(*mac.finish().as_ref().first_chunk().expect("SHA-256 is that long"))
+    }
+
+    /// What the host at `address` shows to the primary of `term`, to be sent the journal.
+    pub(crate) fn pass(&self, term: Term, address: &str) -> [u8; 16] {
+        let secret = self.derive(&format!("sealkv pass {} {} {address}", term.lineage, term.epoch));
+        secret.as_chunks().0[0]
     }
 
     /// The certificate and the key that the keeper shows to an enclave.

@@ -9,6 +9,7 @@ use sealkv_protocol::message::DataKey;
 use sealkv_verifier::Socket;
 
 use crate::policy_base::PolicyBase;
+use crate::request::FailoverRequest;
 
 /// A keeper's clocks, network and files. The service and the simulation each implement it.
 pub trait Environment: Send {
@@ -23,18 +24,20 @@ pub trait Environment: Send {
         None
     }
 
-    /// Waits for at most this long.
-    fn sleep(&self, duration: Duration);
+    /// Waits for at most this long, or until a socket has something new to read.
+    fn wait(&self, duration: Duration);
 
     /// Runs slow work in the background.
     fn spawn_blocking(&self, work: Box<dyn FnOnce() + Send>);
 
-    /// Opens a socket to the host.
+    /// Opens a socket to a host. Neither this nor any use of the socket waits.
     fn connect(&self, address: &str) -> io::Result<Box<dyn Socket>>;
 
     /// Reads the policy file. There is none while it is being written.
     fn policy(&self) -> Result<Option<Document>, FileError>;
 
+    /// Replaces it, and keeps the old one beside it.
+    fn save_policy(&self, text: &str) -> io::Result<()>;
     /// Parses a policy file.
     fn settings(&self, policy: &Document) -> Result<Settings, FileError>;
 
@@ -44,6 +47,8 @@ pub trait Environment: Send {
     /// Saves that for the keeper's next start.
     fn save_policy_base(&self, base: PolicyBase) -> io::Result<()>;
 
+    /// Takes the owner's request for a failover, if there is one.
+    fn take_request(&self) -> Option<FailoverRequest>;
     /// Reads every generation of the key for stored data, oldest first.
     fn data_keys(&self) -> Result<Vec<DataKey>, FileError>;
 }

@@ -37,6 +37,11 @@ pub enum StoreError {
     /// A file cannot be understood.
     #[error("{}: {}", .0.display(), .1)]
     Unusable(PathBuf, String),
+    /// The keeper has nothing to dial.
+    #[error(
+        "the policy lists no replication.hosts, so name the host: `sealkv keeper --dir DIR HOST:PORT`"
+    )]
+    NoHost,
     /// The keeper's event loop cannot be made.
     #[error("cannot start the keeper: {0}; check this process's limits with `ulimit -a`")]
     Runtime(io::Error),
@@ -98,6 +103,16 @@ pub enum Interruption {
 }
 
 impl Interruption {
+    /// Whether the cause is on the owner's side, and says nothing of the host.
+    pub(crate) fn is_own(&self) -> bool {
+        match self {
+            Self::Record(error) => !matches!(error, RecordError::Fenced { .. }),
+            Self::Refused(refusal) => matches!(refusal, Refusal::Collateral { .. }),
+            Self::Rejected(_) | Self::Certificate(_) | Self::Ineligible(_) | Self::Keys(_) => true,
+            Self::Connection(_) | Self::Protocol(_) | Self::Files(_) => false,
+        }
+    }
+
     /// Whether the enclave or the host's files failed a check, as opposed to being out of reach.
     pub(crate) fn is_refusal(&self) -> bool {
         match self {
@@ -116,6 +131,11 @@ pub enum Ineligible {
          this one in force, stop this keeper and run `sealkv record --accept-policy`"
     )]
     OldPolicy,
+    /// Another keeper has recorded a policy that this one cannot take over.
+    #[error(
+        "this folder's policy.toml is out of date, and cannot be replaced with the newest: {0}"
+    )]
+    UnusablePolicy(String),
     /// The data is under a key that this folder lacks.
     #[error(
         "this folder's data-keys.toml lacks key generation {0}; copy it from the folder in which \

@@ -2,6 +2,7 @@
 
 use crate::error::{Ineligible, Interruption};
 use crate::policy_base::PolicyBase;
+use crate::policy_sharing;
 use crate::record::PolicyVersion;
 use crate::shared::Shared;
 
@@ -19,7 +20,8 @@ impl Shared {
     /// Fails unless this keeper leads, and its policy is the newest in the record.
     ///
     /// An edit is recorded here, before any enclave hears of it. It stays recorded even if an enclave
-    /// rejects it, since it may have revoked something.
+    /// rejects it, since it may have revoked something. A standby records its edits too, and every
+    /// keeper takes over the others'.
     pub(crate) fn lead(&mut self) -> Result<(), Interruption> {
         if self.env.clock_jump().is_some() {
             return Err(self.step_down(Ineligible::ClockJumped));
@@ -28,15 +30,48 @@ impl Shared {
             let (recorded, digest) = (self.record.policy()?, self.watcher.digest);
             if let Some(own) = recorded.filter(|recorded| recorded.digest == digest) {
                 self.save_policy_base(PolicyBase::at(own));
+                self.share_policy(own);
                 return Ok(self.record.lead()?);
-            } else if !self.may_replace(recorded) {
-                return Err(self.step_down(Ineligible::OldPolicy));
+            } else if let Some(newer) = recorded.filter(|_| !self.may_replace(recorded)) {
+                self.adopt_policy(newer)?;
+                continue;
             }
-            self.record.lead()?;
             let (next, base) = self.base.propose(recorded, digest, self.env.time());
             self.save_policy_base(base);
+            // First, so that a standby has the text of whatever the record names.
+            self.share_policy(next);
             self.record.replace_policy(recorded, next)?;
+            if let Some(old) =
+                recorded.filter(|_| self.record.policy().is_ok_and(|it| it == Some(next)))
+            {
+                let _only_takes_room = self.record.put_policy(old.number, None);
+            }
         }
+    }
+
+    fn share_policy(&mut self, version: PolicyVersion) {
+        if self.shared_policy.replace(version) != Some(version) {
+            let text = self.watcher.document.text();
+            policy_sharing::share(&mut self.record, &self.credentials, version, text);
+        }
+    }
+
+    fn adopt_policy(&mut self, newer: PolicyVersion) -> Result<(), Interruption> {
+        let Some(text) = policy_sharing::fetch(&mut self.record, &self.credentials, newer)? else {
+            // It may have been replaced since the record was read.
+            self.record.read()?;
+            let is_newest = self.record.policy()? == Some(newer);
+            return if is_newest { Err(self.step_down(Ineligible::OldPolicy)) } else { Ok(()) };
+        };
+        if let Err(cause) = self.watcher.adopt(&*self.env, &text, newer.digest) {
+            return Err(self.step_down(Ineligible::UnusablePolicy(cause)));
+        }
+        tracing::info!(
+            event = "policy",
+            "took over another keeper's policy; this folder's last one is in policy.replaced"
+        );
+        self.shared_policy = Some(newer);
+        Ok(())
     }
 
     /// Lets a standby lead without waiting for this keeper's lead to run out.

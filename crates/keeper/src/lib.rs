@@ -1,4 +1,4 @@
-//! The owner's side of a store: its files, its record, and the keeper that provisions its enclave.
+//! The owner's side of a store: its files, its record, and the keeper that provisions its enclaves.
 //!
 //! The [`Keeper`] sends keys, policy, time and certificates only over a channel whose evidence
 //! names this store and this keeper, and meets the policy in force. Nothing that a host does can
@@ -17,11 +17,15 @@ mod files;
 mod keeper;
 mod leadership;
 mod link;
+mod member;
 mod policy_base;
+mod policy_sharing;
 mod policy_watcher;
 mod provisioning;
 pub mod record;
 mod renewal;
+mod replication;
+mod request;
 mod service;
 mod session;
 mod shared;
@@ -34,6 +38,7 @@ pub use error::{Ineligible, Interruption, StoreError};
 pub use files::create_file;
 pub use keeper::Keeper;
 pub use policy_base::{PolicyBase, accept_policy};
+pub use request::FailoverRequest;
 pub use sealkv_config::policy::Overrides;
 pub use sealkv_config::store::Admits;
 pub use service::Service;

@@ -22,37 +22,26 @@ impl Link {
         Self { channel, inbox: Vec::new(), last_received: now }
     }
 
-    /// Whether a whole message has already arrived.
-    pub fn has_more(&self) -> bool {
-        matches!(message::decode::<ToKeeper>(&self.inbox), Ok(Some(_)))
-    }
-
     pub fn send(&mut self, message: &ToEnclave) -> Result<(), Interruption> {
         Ok(self.channel.send(&message::encode(message)?)?)
     }
 
-    /// The next message, if one comes within a tick. Silence for longer than `timeout` is an error.
-    pub fn receive(
-        &mut self,
-        now: Instant,
-        timeout: Duration,
-    ) -> Result<Option<ToKeeper>, Interruption> {
-        let mut next = message::decode(&self.inbox)?;
-        if next.is_none() {
-            self.channel.receive(&mut self.inbox, TICK)?;
-            next = message::decode(&self.inbox)?;
+    /// Reads what has arrived. Silence for longer than `timeout` is an error.
+    pub fn read(&mut self, now: Instant, timeout: Duration) -> Result<(), Interruption> {
+        self.channel.receive(&mut self.inbox, Duration::ZERO)?;
+        if message::decode::<ToKeeper>(&self.inbox)?.is_some() {
+            self.last_received = now;
+        } else if now - self.last_received > timeout {
+            return Err(io::Error::new(ErrorKind::TimedOut, "it has gone silent").into());
         }
-        match next {
-            Some((message, len)) => {
-                self.inbox.drain(..len);
-                self.last_received = now;
-                Ok(Some(message))
-            }
-            None if now - self.last_received > timeout => {
-                Err(io::Error::new(ErrorKind::TimedOut, "it has gone silent").into())
-            }
-            None => Ok(None),
-        }
+        Ok(())
+    }
+
+    /// The next message among those that were read.
+    pub fn next_message(&mut self) -> Result<Option<ToKeeper>, Interruption> {
+        let Some((message, len)) = message::decode(&self.inbox)? else { return Ok(None) };
+        self.inbox.drain(..len);
+        Ok(Some(message))
     }
 
     /// Tells the enclave if the interruption is that it is fenced. Should the host drop that

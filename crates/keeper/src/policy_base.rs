@@ -15,6 +15,7 @@ use sealkv_policy::Digest;
 
 use crate::error::StoreError;
 use crate::files::sync_folder;
+use crate::policy_sharing;
 use crate::record::{PolicyVersion, RecordClient, unix_millis};
 use crate::store::Store;
 
@@ -101,6 +102,7 @@ pub fn accept_policy(
             recorded => {
                 let (next, _) =
                     PolicyBase::read(folder).propose(recorded, digest, SystemTime::now());
+                policy_sharing::share(client, &store.credentials, next, document.text());
                 client.replace_policy(recorded, next)?;
             }
         }

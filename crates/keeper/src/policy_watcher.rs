@@ -5,7 +5,7 @@
 
 use std::time::{Duration, Instant};
 
-use sealkv_config::policy::{Settings, digest};
+use sealkv_config::policy::{Settings, digest, with_own_collateral};
 use sealkv_config::watched::WRITER_TIMEOUT;
 use sealkv_config::{Document, FileError};
 use sealkv_policy::Digest;
@@ -24,8 +24,11 @@ type Contents = Result<Option<Document>, FileError>;
 /// The last good policy, and the file that may replace it.
 pub(crate) struct PolicyWatcher {
     pub settings: Settings,
-    /// The digest of the file that the settings came from.
+    /// The file that the settings came from, and its digest.
+    pub document: Document,
     pub digest: Digest,
+    /// Counts the times that it has read new settings.
+    pub revision: u64,
     /// The contents that were last parsed, and whether they had an error.
     parsed_from: Contents,
     is_refused: bool,
@@ -48,12 +51,14 @@ impl PolicyWatcher {
             if warn_at.take_if(|at| env.instant() >= *at).is_some() {
                 tracing::warn!(event = "policy", "waiting to start: {BEING_WRITTEN}");
             }
-            env.sleep(INTERVAL);
+            env.wait(INTERVAL);
         };
         let (settings, digest) = parse(env, &document)?;
         Ok(Self {
             settings,
+            document: document.clone(),
             digest,
+            revision: 0,
             parsed_from: Ok(Some(document.clone())),
             is_refused: false,
             is_rejected: false,
@@ -79,10 +84,10 @@ impl PolicyWatcher {
         env.instant() + if self.seen == self.parsed_from { Duration::ZERO } else { INTERVAL }
     }
 
-    /// Reads the file if a read is due. If the settings changed, returns the old ones.
-    pub fn poll(&mut self, env: &dyn Environment) -> Option<Settings> {
+    /// Reads the file if a read is due.
+    pub fn poll(&mut self, env: &dyn Environment) {
         if env.instant() - self.seen_at < INTERVAL {
-            return None;
+            return;
         }
         let before = std::mem::replace(&mut self.seen, env.policy());
         self.seen_at = env.instant();
@@ -91,26 +96,42 @@ impl PolicyWatcher {
             tracing::warn!(event = "policy", "the old policy stays for now: {BEING_WRITTEN}");
         }
         if self.seen != before || self.seen == self.parsed_from {
-            return None;
+            return;
         }
-        let parsed = self.seen.clone().transpose()?.and_then(|it| parse(env, &it));
-        self.parsed_from = before;
+        let Some(read) = before.transpose() else { return };
+        let parsed = read.and_then(|document| Ok((parse(env, &document)?, document)));
+        self.parsed_from = self.seen.clone();
         (self.is_refused, self.is_rejected) = (parsed.is_err(), false);
         match parsed {
-            Ok((settings, digest)) => {
-                self.digest = digest;
-                tracing::info!(
-                    event = "policy",
-                    users = settings.policy.users.len(),
-                    "read the changed policy"
-                );
-                Some(std::mem::replace(&mut self.settings, settings))
+            Ok((parsed, document)) => {
+                let users = parsed.0.policy.users.len();
+                tracing::info!(event = "policy", users, "read the changed policy");
+                self.replace(parsed, document);
             }
-            Err(error) => {
-                tracing::error!(event = "policy", "keeping the old policy: {error}");
-                None
-            }
+            Err(error) => tracing::error!(event = "policy", "keeping the old policy: {error}"),
         }
+    }
+
+    /// Writes another keeper's policy, which must have this digest, in place of the file.
+    pub fn adopt(
+        &mut self,
+        env: &dyn Environment,
+        text: &str,
+        digest: Digest,
+    ) -> Result<(), String> {
+        let document = self.document.with_text(&with_own_collateral(text, &self.document));
+        let parsed = parse(env, &document).map_err(|error| error.to_string())?;
+        (parsed.1 == digest).then_some(()).ok_or("it is not the one in the record")?;
+        env.save_policy(document.text()).map_err(|error| error.to_string())?;
+        self.seen = Ok(Some(document.clone()));
+        (self.parsed_from, self.is_refused, self.is_rejected) = (self.seen.clone(), false, false);
+        self.replace(parsed, document);
+        Ok(())
+    }
+
+    fn replace(&mut self, (settings, digest): (Settings, Digest), document: Document) {
+        (self.settings, self.digest, self.document) = (settings, digest, document);
+        self.revision += 1;
     }
 }
 

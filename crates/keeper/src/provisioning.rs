@@ -1,4 +1,5 @@
-//! Gives an attested enclave its keys, policy and certificate, and then starts or resumes its term.
+//! Gives an attested enclave its keys, policy and certificate, and then starts or resumes its term,
+//! or leaves it to be a replica.
 
 use std::ops::ControlFlow;
 use std::time::Duration;
@@ -6,7 +7,7 @@ use std::time::Duration;
 use sealkv_config::policy::Settings;
 use sealkv_policy::Durability;
 use sealkv_protocol::message::{BadMessage, DataKey, ToEnclave, ToKeeper};
-use sealkv_protocol::record::Term;
+use sealkv_protocol::record::{Record, Term};
 use sealkv_verifier::Channel;
 
 use crate::error::Interruption;
@@ -23,6 +24,8 @@ pub(crate) struct Provisioning {
     link: Link,
     /// The newest data key that it was sent.
     generation: u32,
+    /// The revision of the settings that it was sent.
+    revision: u64,
 }
 
 impl Provisioning {
@@ -35,21 +38,37 @@ impl Provisioning {
         let generation = data_keys.last().map_or(0, |key| key.generation);
         let (policy, version) = (policy.clone(), keeper.base.version());
         link.send(&ToEnclave::Provision { data_keys, policy, version, certificate })?;
-        Ok(Self { link, generation })
+        Ok(Self { link, generation, revision: keeper.watcher.revision })
     }
 
-    /// Waits a tick for the enclave to accept, and then starts it if it is new. The keeper's
-    /// settings must still be those that were sent.
-    pub fn advance(self, keeper: &mut Shared) -> Result<ControlFlow<Session, Self>, Interruption> {
-        let Self { mut link, generation } = self;
-        let term = match link.receive(keeper.env.instant(), PROVISION_TIMEOUT)? {
-            None => return Ok(ControlFlow::Continue(Self { link, generation })),
-            Some(ToKeeper::Provisioned { term: None }) => start(&mut link, keeper)?,
-            Some(ToKeeper::Provisioned { term: Some(term) }) => resume(&mut link, keeper, term)?,
+    /// Whether the keeper's settings are no longer those that were sent.
+    pub fn is_outdated(&self, keeper: &Shared) -> bool {
+        self.revision != keeper.watcher.revision
+    }
+
+    /// Sees whether the enclave has accepted, and then starts it if it is new and alone.
+    pub fn advance(
+        mut self,
+        keeper: &mut Shared,
+    ) -> Result<ControlFlow<Session, Self>, Interruption> {
+        let link = &mut self.link;
+        link.read(keeper.env.instant(), PROVISION_TIMEOUT)?;
+        let term = match link.next_message()? {
+            None => return Ok(ControlFlow::Continue(self)),
+            Some(ToKeeper::Provisioned { term: Some(term) }) => Some(resume(link, keeper, term)?),
+            Some(ToKeeper::Provisioned { term: None }) if keeper.replication().is_some() => {
+                let (mrenclave, platform) = describe(link);
+                tracing::info!(%mrenclave, %platform, "provisioned a replica");
+                None
+            }
+            Some(ToKeeper::Provisioned { term: None }) => {
+                let cap = keeper.watcher.settings.policy.lease.clock_cap_millis;
+                Some(start(link, keeper.record.begin_term(cap)?, keeper)?)
+            }
             Some(ToKeeper::Refused { reason }) => return Err(Interruption::Rejected(reason)),
             Some(_) => return Err(BadMessage::Malformed.into()),
         };
-        Ok(ControlFlow::Break(Session::new(link, term, generation, keeper)))
+        Ok(ControlFlow::Break(Session::new(self.link, term, self.generation, keeper)))
     }
 }
 
@@ -60,15 +79,20 @@ fn keys_in_use(keeper: &mut Shared) -> Result<Vec<DataKey>, Interruption> {
     Ok(keys)
 }
 
-/// Gives a new enclave the next term.
-fn start(link: &mut Link, keeper: &mut Shared) -> Result<Term, Interruption> {
+/// Gives an enclave the term that the record has just begun.
+pub(crate) fn start(
+    link: &mut Link,
+    [before, record]: [Record; 2],
+    keeper: &Shared,
+) -> Result<Term, Interruption> {
     let policy = &keeper.watcher.settings.policy;
-    let [before, record] = keeper.record.begin_term(policy.lease.clock_cap_millis)?;
     let recovers = record.head.filter(|_| policy.durability != Durability::None);
     // A key that the last enclave reported expired must have expired by the time this one serves.
     let must_wait = recovers.is_some() && !before.stopped;
-    let now = unix_millis(keeper.env.time());
-    let not_before_millis = if must_wait { now + before.clock_cap_millis } else { 0 };
+    // A primary that is only cut off may still serve under its lease, which lasts twice the cap.
+    let outwaits_lease = keeper.replication().is_some() && policy.durability != Durability::Strict;
+    let wait = before.clock_cap_millis * if outwaits_lease { 2 } else { 1 };
+    let not_before_millis = if must_wait { unix_millis(keeper.env.time()) + wait } else { 0 };
     link.send(&ToEnclave::Start { record, not_before_millis })?;
 
     if let Some(head) = before.head.filter(|_| before.term.epoch == 0) {
@@ -80,9 +104,11 @@ fn start(link: &mut Link, keeper: &mut Shared) -> Result<Term, Interruption> {
             "starting from a backup that the owner restored"
         );
     }
-    let (quote, epoch) = (link.channel.evidence().quote(), record.term.epoch);
-    let (mrenclave, platform) = (hex::encode(quote.report.mrenclave), &quote.platform);
+    let ((mrenclave, platform), epoch) = (describe(link), record.term.epoch);
     match recovers.map(|head| head.bytes()) {
+        _ if keeper.replication().is_some() => {
+            tracing::warn!(event = "failover", %mrenclave, %platform, epoch, "made this host the primary")
+        }
         Some(bytes) => {
             tracing::info!(%mrenclave, %platform, epoch, bytes, "provisioned a new enclave, to recover")
         }
@@ -101,8 +127,13 @@ fn resume(link: &mut Link, keeper: &mut Shared, term: Term) -> Result<Term, Inte
     let checked =
         keeper.record.raise_cap(term, keeper.watcher.settings.policy.lease.clock_cap_millis);
     checked.map_err(|error| link.report_if_fenced(error.into()))?;
-    let quote = link.channel.evidence().quote();
-    let (mrenclave, platform) = (hex::encode(quote.report.mrenclave), &quote.platform);
+    let (mrenclave, platform) = describe(link);
     tracing::info!(%mrenclave, %platform, epoch = term.epoch, "resumed the enclave, which kept its data");
     Ok(term)
+}
+
+/// The enclave's measurement and platform, for the log.
+fn describe(link: &Link) -> (String, String) {
+    let quote = link.channel.evidence().quote();
+    (hex::encode(quote.report.mrenclave), quote.platform.to_string())
 }

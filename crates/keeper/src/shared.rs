@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use sealkv_config::FileError;
+use sealkv_config::policy::Replication;
 use sealkv_protocol::message::DataKey;
 use sealkv_verifier::{Evidence, Quote, Verifier};
 
@@ -11,7 +12,7 @@ use crate::environment::Environment;
 use crate::error::{RecordError, StoreError};
 use crate::policy_base::PolicyBase;
 use crate::policy_watcher::PolicyWatcher;
-use crate::record::RecordClient;
+use crate::record::{PolicyVersion, RecordClient};
 use crate::status::Counts;
 
 pub(crate) struct Shared {
@@ -19,8 +20,12 @@ pub(crate) struct Shared {
     pub env: Box<dyn Environment>,
     pub watcher: PolicyWatcher,
     pub base: PolicyBase,
+    /// The last version of the policy that it has left for other keepers, or taken from one.
+    pub shared_policy: Option<PolicyVersion>,
     pub record: RecordClient,
     pub counts: Counts,
+    /// Whether its caller will report the next interruption, so that the log need not.
+    pub is_quiet: bool,
     /// The newest generation of data key that an enclave may have.
     released: u32,
     /// The newest generation that was logged as held back.
@@ -44,7 +49,23 @@ impl Shared {
             return Err(missing.into());
         }
         let counts = Counts::default();
-        Ok(Self { credentials, env, watcher, base, record, counts, released, withheld: 0 })
+        Ok(Self {
+            credentials,
+            env,
+            watcher,
+            base,
+            shared_policy: None,
+            record,
+            counts,
+            is_quiet: false,
+            released,
+            withheld: 0,
+        })
+    }
+
+    /// What the policy in force says of hosts, if it lists any.
+    pub fn replication(&self) -> Option<&Replication> {
+        self.watcher.settings.replication.as_ref()
     }
 
     /// Logs and counts evidence that has passed.

@@ -9,9 +9,11 @@
 //! | `record.redb` | the keeper's record; or `record.toml`, which says where in etcd it is |
 //! | `policy.toml` | the policy, which is the only file to edit |
 //! | `policy.version` | the last version in the record that the policy matched |
+//! | `policy.replaced` | the policy from before another keeper's last took its place |
 
 use std::fmt::Display;
 use std::fs::{self, File, Permissions};
+use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -95,6 +97,18 @@ impl Store {
     /// Where the policy is.
     pub fn policy_file(&self) -> PathBuf {
         self.folder.join(sealkv_config::policy::FILE_NAME)
+    }
+
+    /// Replaces the policy, whole or not at all, and keeps the old one.
+    pub(crate) fn save_policy(&self, text: &str) -> io::Result<()> {
+        // Not the link, if it is one.
+        let file = self.policy_file().canonicalize()?;
+        let folder = file.parent().unwrap_or(&self.folder);
+        let mut draft = tempfile::NamedTempFile::new_in(folder)?;
+        draft.write_all(text.as_bytes()).and(draft.as_file().sync_all())?;
+        fs::copy(&file, self.folder.join("policy.replaced"))?;
+        draft.persist(&file)?;
+        sync_folder(folder)
     }
 
     /// Every generation of the key for stored data, oldest first, as they are now.

@@ -2,7 +2,7 @@
 
 use std::time::SystemTime;
 
-use sealkv_keeper::status::{STUCK_AFTER, SharedStatus, State, unix_seconds};
+use sealkv_keeper::status::{HostReport, STUCK_AFTER, SharedStatus, State, unix_seconds};
 
 use crate::Monitored;
 use crate::metrics::Metric;
@@ -42,6 +42,20 @@ impl Monitored for SharedStatus {
             all.extend([
                 Metric::gauge("sealkv_keeper_epoch", "Starts of the enclave since the last restore", record.term.epoch as f64),
                 Metric::gauge("sealkv_keeper_journal_bytes", "What a start would read", record.head.map_or(0, |it| it.bytes()) as f64),
+            ]);
+        }
+        if let Some(copies) = status.copies {
+            let label = |host: &HostReport| vec![("host", host.address.clone())];
+            let roles = status.hosts.iter().flat_map(|host| {
+                HostReport::ROLES.map(|role| ([label(host), vec![("role", role.into())]].concat(), (host.role == role).into()))
+            });
+            let lags = status.hosts.iter().filter_map(|host| Some((label(host), host.lag_bytes? as i64)));
+            all.extend([
+                Metric::family("sealkv_keeper_host_role", "What each host is", roles),
+                Metric::family("sealkv_keeper_host_lag_bytes", "Recorded journal that a host has yet to apply", lags),
+                Metric::gauge("sealkv_keeper_copies", "Hosts that must hold each write", copies.in_force as f64),
+                Metric::gauge("sealkv_keeper_copies_wanted", "The policy's count of them", copies.wanted as f64),
+                Metric::counter("sealkv_keeper_promotions", "Replicas that were made the primary", counts.promotions as f64),
             ]);
         }
         let Some(enclave) = status.enclave else { return all };

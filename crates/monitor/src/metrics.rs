@@ -1,4 +1,5 @@
-//! Metrics in the OpenMetrics text format. Every name and label is a constant, so no outside text gets in.
+//! Metrics in the OpenMetrics text format. Every name and label is a constant, or a host's address that
+//! the policy's parser has checked. So no outside text gets in.
 
 use std::fmt;
 
@@ -21,9 +22,11 @@ enum Value {
     Gauge(f64),
     /// Its name gains `_total`.
     Counter(f64),
-    /// A label, and each of its values with whether it holds.
-    Choice(&'static str, Vec<(&'static str, bool)>),
+    /// Gauges, each with its labels.
+    Family(Vec<(Labels, i64)>),
 }
+
+pub type Labels = Vec<(&'static str, String)>;
 
 #[derive(Debug)]
 struct Metrics(Vec<Metric>);
@@ -44,18 +47,23 @@ impl Metric {
         all: &[&'static str],
         current: &str,
     ) -> Self {
-        let all = all.iter().map(|&state| (state, state == current));
-        Self { name, help, value: Value::Choice("state", all.collect()) }
+        let all =
+            all.iter().map(|&state| (vec![("state", state.into())], (state == current).into()));
+        Self::family(name, help, all)
+    }
+
+    pub fn family(
+        name: &'static str,
+        help: &'static str,
+        all: impl IntoIterator<Item = (Labels, i64)>,
+    ) -> Self {
+        Self { name, help, value: Value::Family(all.into_iter().collect()) }
     }
 }
 
 pub fn encode(mut metrics: Vec<Metric>) -> String {
-    let version = Value::Choice("version", vec![(env!("CARGO_PKG_VERSION"), true)]);
-    metrics.push(Metric {
-        name: "sealkv_build",
-        help: "The release of this program",
-        value: version,
-    });
+    let version = vec![("version", env!("CARGO_PKG_VERSION").into())];
+    metrics.push(Metric::family("sealkv_build", "The release of this program", [(version, 1)]));
     let (mut registry, mut page) = (Registry::default(), String::new());
     registry.register_collector(Box::new(Metrics(metrics)));
     text::encode(&mut page, &registry).expect("a string takes any text");
@@ -76,11 +84,9 @@ impl Collector for Metrics {
                 Value::Counter(value) => {
                     metric.encode_counter::<NoLabelSet, _, f64>(value, None)?
                 }
-                Value::Choice(label, all) => {
-                    for &(choice, holds) in all {
-                        metric
-                            .encode_family(&[(*label, choice)])?
-                            .encode_gauge(&i64::from(holds))?;
+                Value::Family(all) => {
+                    for (labels, value) in all {
+                        metric.encode_family(labels)?.encode_gauge(value)?;
                     }
                 }
             }

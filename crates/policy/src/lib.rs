@@ -9,6 +9,7 @@ mod notifications;
 pub mod oblivious;
 #[cfg(not(target_env = "sgx"))]
 mod owner;
+pub mod roster;
 mod rule;
 
 use serde::{Deserialize, Serialize};

@@ -16,18 +16,25 @@
 //! 5. A keeper that is told to stop sends [`ToEnclave::Leaving`]. It answers commits and challenges
 //!    until the enclave says [`ToKeeper::Drained`], or for a few seconds, and closes the connection.
 //!
+//! If the policy lists hosts, step 2 differs. The keeper sends an enclave with no term
+//! [`ToEnclave::Follow`], and again whenever its record changes. That enclave is a replica: it sends
+//! [`ToKeeper::Standing`] in place of commits. The keeper answers its challenge only after it has read
+//! the record and sent that. To promote it, the keeper raises the epoch and sends
+//! [`ToEnclave::Start`]. It records a commit only once enough replicas hold it.
+//!
 //! A newer connection from the keeper replaces an older one. A message is its length (4 bytes,
 //! little-endian), [`VERSION`] (1 byte), then its `postcard` encoding.
 
+use sealkv_policy::roster::Roster;
 use sealkv_policy::{Durability, Policy};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use zeroize::{Zeroize, Zeroizing};
 
-use crate::record::{Commit, Record, Term};
+use crate::record::{Commit, Position, Record, Term};
 
 /// Keeper and enclave must agree on this.
-pub const VERSION: u8 = 4;
+pub const VERSION: u8 = 5;
 /// The longest message, which bounds the size of a policy.
 pub const MAX_LEN: usize = 1 << 20;
 
@@ -82,6 +89,29 @@ pub enum ToEnclave {
     Report,
     /// The keeper is about to stop. The enclave answers [`ToKeeper::Drained`].
     Leaving,
+    /// Has a replica apply what the record covers.
+    Follow {
+        /// The record.
+        record: Record,
+        /// Where its host can copy the journal from, if the record's term has a primary.
+        source: Option<Source>,
+    },
+    /// Says who the hosts are. It comes before the first heartbeat, and whenever it changes.
+    Hosts {
+        /// None if the policy lists no hosts.
+        roster: Option<Roster>,
+        /// For the primary, each replica's [`Source::pass`].
+        passes: Vec<[u8; 16]>,
+    },
+}
+
+/// The primary's host, for one replica's.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Source {
+    /// Its `HOST:PORT`.
+    pub address: String,
+    /// What to show there.
+    pub pass: [u8; 16],
 }
 
 /// From the enclave.
@@ -115,6 +145,21 @@ pub enum ToKeeper {
     /// The enclave admits no more requests that need this keeper, and all that it had admitted is
     /// confirmed.
     Drained,
+    /// How far a replica has come.
+    Standing(Standing),
+}
+
+/// How far a replica has come. Its host knows all of this already.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Standing {
+    /// The sequence number of the last recorded head that it has applied, unless it is loading.
+    pub applied: Option<u64>,
+    /// It has verified the journal up to here, and its host says that all of that is durable.
+    pub held: Option<Position>,
+    /// How many percent it has copied and applied, while it loads.
+    pub percent: u8,
+    /// Why it last could not go on, until it has.
+    pub trouble: Option<String>,
 }
 
 /// For the owner's monitoring. Each has a fixed width, so the host learns nothing from the length.
@@ -141,6 +186,10 @@ pub struct Figures {
     pub is_serving: bool,
     /// Whether it refuses writes for want of room on the host's disk.
     pub is_disk_full: bool,
+    /// Whether a commit has been under way for seconds.
+    pub is_lagging: bool,
+    /// Whether it will never serve again.
+    pub has_ended: bool,
 }
 
 /// DER certificates, starting with the one for the enclave's TLS key.

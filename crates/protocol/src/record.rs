@@ -72,6 +72,21 @@ pub struct Commit {
     pub last: bool,
 }
 
+impl Record {
+    /// The sequence number at which its head ends.
+    pub fn sequence(&self) -> u64 {
+        self.head.map_or(0, |head| head.end.sequence)
+    }
+}
+
+impl Position {
+    /// Whether a journal that reaches here is known to include `other`. A segment has one history,
+    /// so that holds within one. Of another segment, it says nothing.
+    pub fn covers(&self, other: &Self) -> bool {
+        self.segment == other.segment && self.sequence >= other.sequence
+    }
+}
+
 impl Head {
     /// The payload bytes that recovery reads.
     pub fn bytes(&self) -> u64 {

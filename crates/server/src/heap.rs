@@ -23,7 +23,7 @@ const SHARD_COST: usize = 3 * MIB / 2;
 const RESERVE_BYTES: usize = RESERVED_CONNECTIONS * 128 * KIB;
 /// Its messages, the policy that they decode to, and the one before.
 const KEEPER_BYTES: usize = 4 * MIB;
-/// A batch being written, a window being read, and each key's last ticket.
+/// A batch being written and each key's last ticket, or on a replica, the two windows being read.
 const JOURNAL_BYTES: usize = 3 * MIB / 2;
 const LEAST_CLIENT_BYTES: usize = 46 * MIB;
 

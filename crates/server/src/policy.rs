@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use sealkv_engine::{Config, EvictionOrder, MemoryLimit, Partition, Victims};
+use sealkv_policy::roster::Roster;
 use sealkv_policy::{Eviction, Index, MaxMemory, Policy};
 use sealkv_transport::Service;
 
@@ -28,19 +29,22 @@ impl Service for Server {
             let config = Config { workers: self.workers, cache_bytes: policy.cache_bytes as usize };
             let partition =
                 Arc::new(Partition::new(&self.core.memory, &self.shared.budgets.clients, config));
+            partition.set_audience(self.shared.broker.clone());
             self.core.committer.attach(partition.clone());
             partition
         });
         let ordered = (policy.indexes.iter().rev())
             .fold(0, |mask, &index| mask << 1 | u16::from(index == Index::Ordered));
         let mut keyspace = partition.lock_all();
-        if let Some(db) = keyspace.conflict_with(ordered) {
+        // A replica's data may lag or lead. It fits itself to the policy, as a start does.
+        let is_primary = self.core.committer.term().is_some();
+        if let Some(db) = keyspace.conflict_with(ordered).filter(|_| is_primary) {
             return Err(format!(
                 "database {db} holds keys, so its index cannot change; empty it first with FLUSHDB"
             ));
         }
         let oblivious = policy.indexes.map(Index::oblivious);
-        if let Some(db) = keyspace.conflict_with_oblivious(&oblivious) {
+        if let Some(db) = keyspace.conflict_with_oblivious(&oblivious).filter(|_| is_primary) {
             return Err(format!(
                 "database {db} holds keys, so its index cannot change, shrink or gain search; empty it first with FLUSHDB"
             ));
@@ -60,6 +64,10 @@ impl Service for Server {
 
         install();
         Ok(())
+    }
+
+    fn announce_primary(&self, old: &Roster, new: &Roster) {
+        self.shared.broker.announce_primary(old, new);
     }
 
     fn is_script_running(&self) -> bool {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use sealkv_authority::{Challenge, HostClock, TICK_MILLIS, Uptime};
 use sealkv_budget::Buffer;
 use sealkv_engine::Data;
-use sealkv_session::{Addresses, Local, SPARE_LEN};
+use sealkv_session::{Addresses, HANDOVER_MILLIS, Local, SPARE_LEN};
 use sealkv_transport::{Actions, ConnectionId, Event};
 
 use crate::Server;
@@ -156,6 +156,13 @@ impl Worker {
             Event::Flow(id) => self.change(id, |connection| connection.stalled = false),
             Event::Reset(id) => self.close(id),
             Event::Disk(status) => self.workspace.server.core.committer.note_disk(status),
+            Event::Copied(copied) => {
+                let Server { core, shared, .. } = &*self.workspace.server;
+                core.committer.note_copied(copied);
+                if core.committer.link_worker() != self.workspace.local.number {
+                    shared.wakeups.wake(core.committer.link_worker());
+                }
+            }
             Event::Shutdown => self.workspace.server.core.committer.stop(),
         }
     }
@@ -274,19 +281,31 @@ impl Worker {
         }
     }
 
-    /// Moves recovery, checkpoints and commits along. Returns whether there is more to do at once.
+    /// Moves recovery, following, checkpoints and commits along. Returns whether there is more to do
+    /// at once.
     fn persist(&mut self) -> bool {
-        let Server { core, shared, .. } = &*self.workspace.server;
-        let link_worker = core.committer.link_worker();
-        let has_link = link_worker == self.workspace.local.number;
-        let was_loading = core.committer.loading().is_some();
-        let is_busy =
-            has_link && !shared.gate.is_closed() && core.work_in_background(&mut self.actions);
+        let Workspace { server, local, .. } = &mut self.workspace;
+        let Server { core, shared, .. } = &**server;
+        let (link_worker, role) = (core.committer.link_worker(), &core.authority.role);
+        let (has_link, is_replica) = (link_worker == local.number, role.is_replica());
+        let has_news = is_replica || core.committer.loading().is_some();
+        // A replica's long script keeps the data from changing by itself.
+        let may_work = has_link && (is_replica || !shared.gate.is_closed());
+        let is_busy = may_work && core.work_in_background(&mut self.actions);
+        if has_link && is_replica && !shared.gate.is_closed() {
+            local.serve_waiters(0, 1);
+        }
+        let is_handed_over = |since| {
+            local.now.saturating_sub(since) >= HANDOVER_MILLIS || shared.registry.connected() == 0
+        };
+        if role.handover().is_some_and(is_handed_over) {
+            core.committer.stop();
+        }
         let unsent = core.authority.challenges.unsent();
         let is_news = unsent.is_some_and(|it| std::mem::replace(&mut self.requested, it) != it);
         let has_unsent = core.committer.begin_commit_if_due() || is_news;
         match self.keeper.filter(|_| has_link) {
-            Some(id) if has_unsent || unsent.is_some() || was_loading => self.serve(id, &mut []),
+            Some(id) if has_unsent || unsent.is_some() || has_news => self.serve(id, &mut []),
             None if has_unsent && !has_link => shared.wakeups.wake(link_worker),
             _ => {}
         }

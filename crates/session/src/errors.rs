@@ -1,8 +1,10 @@
 //! Errors for a request that does not get to run, or to end.
 
 use sealkv_authority::{Denial, Login};
-use sealkv_commands::failure::{Failure, NO_DATABASE, NO_KEY, QUOTED_LEN, clip, quoting};
-use sealkv_commit::{Committer, Outage};
+use sealkv_commands::failure::{
+    DISK_FULL, Failure, NO_DATABASE, NO_KEY, QUOTED_LEN, clip, quoting,
+};
+use sealkv_commit::{Committer, Outage, WriteRefusal};
 use sealkv_engine::Error;
 use sealkv_resp::Args;
 
@@ -11,6 +13,21 @@ use crate::limits::{LEAST_SCRIPT_MILLIS, SLOWEST_STEPS_PER_MILLI};
 use crate::{Shared, TABLE};
 
 pub(crate) const NO_LOGIN: Failure = Failure::Fixed("NOAUTH Authentication required.");
+
+pub(crate) const READ_ONLY: Failure =
+    Failure::Fixed("READONLY You can't write against a read only replica.");
+/// A replica's host would know each access to be a read.
+pub(crate) const OBLIVIOUS_ON_REPLICA: Failure =
+    Failure::Fixed("READONLY only the primary serves an oblivious database, even for reads");
+
+pub(crate) fn write_refused(refusal: WriteRefusal) -> Failure {
+    match refusal {
+        WriteRefusal::DiskFull => DISK_FULL,
+        WriteRefusal::TooFewReplicas => {
+            Failure::Fixed("NOREPLICAS Not enough good replicas to write.")
+        }
+    }
+}
 
 /// For a request that the authority has not admitted.
 #[cold]
@@ -27,6 +44,7 @@ pub(crate) fn denied(
             let user = login.map_or("", |login| &login.user().policy().name);
             format!("NOPERM User {user} has no permissions to run the '{name}' command").into()
         }
+        Denial::Replica => READ_ONLY,
         Denial::Database => NO_DATABASE,
         Denial::Key => NO_KEY,
         Denial::Channel => Failure::Fixed("NOPERM No permissions to access a channel"),

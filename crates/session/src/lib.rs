@@ -29,13 +29,14 @@ use std::sync::{Arc, LazyLock, Mutex, OnceLock};
 
 use sealkv_authority::{Admitted, Authority, Profile, Uptime};
 use sealkv_budget::Budget;
+use sealkv_commands::spec::{Flags, flag};
 use sealkv_commands::{Environment, Output};
 use sealkv_commit::Committer;
 use sealkv_engine::{Keyspace, Partition, Spool};
 use sealkv_resp::Args;
 use sealkv_transport::Endpoint;
 
-pub use limits::{LOGIN_MILLIS, SPARE_LEN};
+pub use limits::{HANDOVER_MILLIS, LOGIN_MILLIS, SPARE_LEN};
 pub use pipeline::{Progress, Session};
 #[cfg(not(target_env = "sgx"))]
 pub use reference::{is_command, reference};
@@ -73,6 +74,7 @@ pub struct Shared {
     authority: Arc<Authority>,
     committer: Arc<Committer>,
     workers: usize,
+    process_id: u32,
     environment: Environment,
     spool: Arc<Mutex<Spool>>,
     waiters: Waiters,
@@ -131,6 +133,7 @@ impl Shared {
             authority: core.authority.clone(),
             committer: core.committer.clone(),
             workers,
+            process_id: core.process_id,
             environment: Environment::new(budgets.clients.clone(), core.committer.clone()),
             spool: Arc::new(Mutex::new(core.memory.spool())),
             waiters: Waiters::default(),
@@ -140,6 +143,11 @@ impl Shared {
             scripts: handlers::Scripts::default(),
             budgets,
         }
+    }
+
+    /// The flags of the commands that are sure to use the journal.
+    fn journaled(&self) -> Flags {
+        if self.authority.role.has_roster() { flag::WRITE | flag::PUBLISHES } else { flag::WRITE }
     }
 
     fn new_output(&self) -> Output {
@@ -164,18 +172,26 @@ impl Local {
     /// Does a little of the expiry, freeing and compaction that falls to this worker. Returns true if
     /// more is waiting.
     pub fn maintain(&mut self) -> bool {
-        let Self { shared, number, counters, .. } = self;
-        let Some(partition) = shared.partition.get() else { return false };
-        let has_more = partition.maintain(*number, shared.workers);
-        // Expiry and eviction change keys with no command to serve their waiters.
-        if shared.waiters.any() {
+        let Some(partition) = self.shared.partition.get() else { return false };
+        let has_more = partition.maintain(self.number, self.shared.workers);
+        self.serve_waiters(self.number, self.shared.workers);
+        has_more
+    }
+
+    /// Serves those who wait for keys that changed with no command, by expiry, eviction or a replay.
+    /// It takes every `step`th shard from the `first`.
+    pub fn serve_waiters(&mut self, first: usize, step: usize) {
+        let Self { shared, counters, .. } = self;
+        if shared.waiters.any()
+            && let Some(partition) = shared.partition.get()
+            && let Some(_reading) = shared.committer.begin_reading()
+        {
             let mut keyspace = partition.keyspace();
-            for shard in partition.shards_of(*number, shared.workers) {
+            for shard in partition.shards_of(first, step) {
                 keyspace.hold(shard);
                 shared.waiters.serve(shared, &mut keyspace, counters);
             }
         }
-        has_more
     }
 }
 

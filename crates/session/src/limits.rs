@@ -66,3 +66,10 @@ pub(crate) const SUBSCRIBER_BACKLOG: usize = 32 * MIB;
 /// Unread messages take one part in this many of the clients' memory. Beyond that, the subscribers
 /// that are furthest behind are dropped.
 pub(crate) const MESSAGES_SHARE: usize = 4;
+
+/// In a handover, busy clients have this long to be let go after a reply. Then the others are.
+pub(crate) const DISMISSAL_MILLIS: u64 = 100;
+/// The primary stops once they have all gone, or after this long.
+pub const HANDOVER_MILLIS: u64 = 400;
+/// How long a read on a replica waits to hear whether a key has expired.
+pub(crate) const UNDECIDED_MILLIS: u64 = 1_500;

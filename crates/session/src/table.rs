@@ -195,6 +195,7 @@ fn profile(command: &Command<Handler>, index: usize) -> Profile {
         categories: categories.map(|&category| 1 << category as u32).sum(),
         needs_login: !command.has(flag::NO_AUTH),
         needs_lease: !command.has(flag::UNLEASED),
+        needs_primary: command.has(flag::WRITE | flag::PUBLISHES),
         uses_database: command.uses_database(),
         names_channels: command.has(flag::CHANNELS),
         calls_function: command.has(flag::CALLS_FUNCTION),

@@ -24,6 +24,10 @@ pub enum Sign {
     EvidenceRefused,
     /// One end gives the connection up, since TLS fails.
     Disconnected,
+    /// The primary stops, to start again as a replica.
+    HandedOver,
+    /// A replica says that its copy fails a check.
+    CopyRefused,
 }
 
 macro_rules! faults {
@@ -60,6 +64,11 @@ faults! {
     RecordOutage => Served,
     PolicyEdit => Served,
     KeyRotation => Rekeyed,
+    SlowCopy => Served,
+    BrokenCopy => Served,
+    CutOff => Served,
+    LostDisk => Recovered,
+    Handover => HandedOver,
     // From here on, only a hostile host.
     FlippedRead => Tampered,
     ReplayedRead => Tampered,
@@ -86,11 +95,18 @@ faults! {
     ReorderedRecords => Disconnected,
     HeldRecords => Served,
     FalseEvents => Served,
+    ForgedCopy => CopyRefused,
+    FalseMark => Served,
+    Misroute => Served,
 }
 
 impl Fault {
     pub fn is_attack(self) -> bool {
         self >= Self::FlippedRead
+    }
+
+    pub fn needs_replicas(self) -> bool {
+        (Self::SlowCopy..=Self::Handover).contains(&self) || self >= Self::ForgedCopy
     }
 }
 
@@ -101,6 +117,10 @@ pub struct Tally {
     pub answered: usize,
     /// Enclaves that were started.
     pub starts: usize,
+    /// Replicas that were made the primary.
+    pub promotions: usize,
+    /// Reads that replicas answered.
+    pub replica_reads: usize,
     /// Checkpoints that were recorded.
     pub checkpoints: usize,
     /// Transactions and scripts that were taken back, since the host refused memory.
@@ -146,7 +166,16 @@ impl Tally {
 
 impl Default for Tally {
     fn default() -> Self {
-        Self { answered: 0, starts: 0, checkpoints: 0, undone: 0, seals: 0, faults: [(0, 0); _] }
+        Self {
+            answered: 0,
+            starts: 0,
+            promotions: 0,
+            replica_reads: 0,
+            checkpoints: 0,
+            undone: 0,
+            seals: 0,
+            faults: [(0, 0); _],
+        }
     }
 }
 
@@ -154,6 +183,8 @@ impl AddAssign<&Self> for Tally {
     fn add_assign(&mut self, other: &Self) {
         self.answered += other.answered;
         self.starts += other.starts;
+        self.promotions += other.promotions;
+        self.replica_reads += other.replica_reads;
         self.checkpoints += other.checkpoints;
         self.undone += other.undone;
         self.seals += other.seals;
@@ -170,6 +201,7 @@ impl fmt::Display for Tally {
             writeln!(out, "{:<18}{fired:>8}{met:>8}  {:?}", format!("{fault:?}"), fault.sign())?;
         }
         let Self { answered, starts, checkpoints, undone, seals, .. } = self;
+        writeln!(out, "{} promotions, {} reads on replicas", self.promotions, self.replica_reads)?;
         writeln!(out, "{undone} transactions and scripts undone for want of memory")?;
         write!(out, "{answered} answers, {starts} starts, {checkpoints} checkpoints, {seals} seals")
     }

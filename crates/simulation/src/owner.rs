@@ -9,7 +9,9 @@ use fastrand::Rng;
 use sealkv_config::policy::{Context, Settings};
 use sealkv_config::{Document, FileError};
 use sealkv_keeper::record::{Backend, BackendResult, RecordClient};
-use sealkv_keeper::{Admits, Credentials, Environment, Keeper, Overrides, PolicyBase};
+use sealkv_keeper::{
+    Admits, Credentials, Environment, FailoverRequest, Keeper, Overrides, PolicyBase,
+};
 use sealkv_protocol::message::DataKey;
 use sealkv_protocol::record::Record;
 use sealkv_verifier::Socket;
@@ -35,9 +37,10 @@ pub struct Owner {
 pub struct State {
     pub now: Millis,
     pub policy: String,
-    /// Whether the host takes connections, and the one that a keeper has just made.
-    pub is_reachable: bool,
-    pub dialled: Option<Pipe>,
+    /// The machines that take connections, and those that a keeper has just made.
+    pub reachable: Vec<usize>,
+    pub dialled: Vec<(usize, Pipe)>,
+    pub request: Option<FailoverRequest>,
     /// Until when each keeper believes that it leads.
     pub leads_until: [Millis; 2],
     /// Until then, some uses of the record fail, and a swap that fails may still have been made.
@@ -60,8 +63,9 @@ impl Owner {
         let state = State {
             now: 0,
             policy: policy(plan),
-            is_reachable: false,
-            dialled: None,
+            reachable: Vec::new(),
+            dialled: Vec::new(),
+            request: None,
             leads_until: [Millis::MAX, 0],
             shaky_until: 0,
             stalled: None,
@@ -85,12 +89,18 @@ impl Owner {
 
     pub fn start_keeper(&self, number: usize) -> Keeper {
         let machine = Box::new(Machine(self.clone(), Some(number)));
-        Keeper::new(self.credentials.clone(), self.book(Some(number)), machine)
+        Keeper::new(self.credentials.clone(), self.book(Some(number)), machine, Some(address(0)))
             .expect("the policy is sound")
     }
 
     pub fn record(&self) -> Record {
         self.book(None).read().expect("the record is sound")
+    }
+
+    /// The machine that the record names as the primary's.
+    pub fn primary(&self) -> usize {
+        let mut book = self.book(None);
+        book.placement().expect("the record is sound").map_or(0, |it| machine_at(&it.primary))
     }
 
     /// Starts a new lineage, with no data.
@@ -126,7 +136,7 @@ impl Environment for Machine {
         self.0.time()
     }
 
-    fn sleep(&self, _: Duration) {}
+    fn wait(&self, _: Duration) {}
 
     fn spawn_blocking(&self, work: Box<dyn FnOnce() + Send>) {
         match &mut self.0.state().stalled {
@@ -135,17 +145,25 @@ impl Environment for Machine {
         }
     }
 
-    fn connect(&self, _: &str) -> io::Result<Box<dyn Socket>> {
+    fn connect(&self, address: &str) -> io::Result<Box<dyn Socket>> {
         let (mut state, pipe) = (self.0.state(), Pipe::default());
-        if !state.is_reachable {
+        if !state.reachable.contains(&machine_at(address)) {
             return Err(ErrorKind::ConnectionRefused.into());
         }
-        state.dialled = Some(pipe.share());
+        state.dialled.push((machine_at(address), pipe.share()));
         Ok(Box::new(pipe))
     }
 
     fn policy(&self) -> Result<Option<Document>, FileError> {
         Ok(Some(Document::new(Path::new("policy.toml"), &self.0.state().policy)))
+    }
+
+    fn save_policy(&self, _: &str) -> io::Result<()> {
+        Err(io::Error::other("all keepers read one file"))
+    }
+
+    fn take_request(&self) -> Option<FailoverRequest> {
+        self.0.state().request.take()
     }
 
     fn settings(&self, policy: &Document) -> Result<Settings, FileError> {
@@ -203,7 +221,23 @@ impl Machine {
     }
 }
 
+pub fn address(machine: usize) -> String {
+    format!("{SERVER_NAME}:{}", machine + 1)
+}
+
+/// The reverse of [`address`].
+pub fn machine_at(address: &str) -> usize {
+    address[SERVER_NAME.len() + 1..].parse::<usize>().expect("it ends with a port") - 1
+}
+
 fn policy(plan: &Plan) -> String {
+    let (hosts, copies) = (Vec::from_iter((0..plan.machines).map(address)), plan.copies);
+    let replication = match plan.machines {
+        1 => String::new(),
+        _ => format!(
+            "replication = {{ hosts = {hosts:?}, copies = {copies}, failover_after = '1s' }}\n"
+        ),
+    };
     let (durability, lease) = (plan.durability.name(), plan.lease);
     let ordered = ORDERED_DATABASES.map(|db| format!("databases.{db}.index = 'ordered'\n"));
     format!(
@@ -215,7 +249,7 @@ fn policy(plan: &Plan) -> String {
         lease = {{ heartbeat = '{}ms', clock_cap = '{}ms', duration = '{}ms', requests = {} }}
         users.default = {{ no_password = true, rules = ['~*', '&*', '+@all'] }}
         databases.{OBLIVIOUS_DATABASE} = {{ index = 'oblivious', capacity = {}, max_key = 16, ranges = true, max_words = {}, padding_size = 2 }}
-        {}",
+        {replication}{}",
         lease.heartbeat_millis,
         lease.clock_cap_millis,
         lease.millis,

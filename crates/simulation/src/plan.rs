@@ -11,6 +11,9 @@ pub struct Plan {
     pub seed: u64,
     pub is_hostile: bool,
     pub durability: Durability,
+    /// The machines that the policy lists, and how many must hold a write. With one, it lists none.
+    pub machines: usize,
+    pub copies: usize,
     pub workers: usize,
     pub clients: usize,
     /// A second one is a standby, which shares the record.
@@ -32,12 +35,22 @@ pub struct Plan {
 }
 
 impl Plan {
-    /// Any eight seeds in a row have both hosts under every durability.
+    /// Any eight seeds in a row have both hosts under every durability. One in four has replicas.
     pub fn from_seed(seed: u64) -> Self {
         let rng = &mut Rng::with_seed(!seed);
         let is_hostile = seed % 2 == 1;
         let heartbeat_millis = rng.u64(100..=400);
+        let durability = Durability::NAMED[(seed / 2 % 4) as usize].1;
+        let has_replicas = seed / 8 % 3 == 2 && durability != Durability::None;
+        let (machines, copies) =
+            if has_replicas { pick(rng, [(3, 2), (3, 2), (3, 3), (2, 2), (2, 1)]) } else { (1, 1) };
         let mut faults = Fault::ALL.to_vec();
+        faults.retain(|&fault| match fault {
+            // It can destroy the data, and replicas then wait for it without a word.
+            Fault::FalseSync => !has_replicas,
+            Fault::LostDisk => copies > 1,
+            _ => has_replicas || !fault.needs_replicas(),
+        });
         faults.retain(|fault| match (is_hostile, fault.is_attack()) {
             (false, true) => false,
             (true, false) => rng.u8(..5) == 0,
@@ -46,7 +59,9 @@ impl Plan {
         Self {
             seed,
             is_hostile,
-            durability: Durability::NAMED[(seed / 2 % 4) as usize].1,
+            durability,
+            machines,
+            copies,
             workers: pick(rng, [1, 1, 1, 2, 2, 3]),
             clients: rng.usize(2..=5),
             keepers: pick(rng, [1, 1, 2]),

@@ -4,7 +4,7 @@ use sealkv_secure_cache::SealedMemory;
 
 use super::*;
 
-const QUICK_SEEDS: u64 = 80;
+const QUICK_SEEDS: u64 = 120;
 /// Any change to the server changes what each seed does. So if the quick ones miss a fault, a few
 /// more are run that may have it.
 const MOST_SEEDS: u64 = 500;
@@ -27,13 +27,13 @@ fn the_quick_seeds_keep_every_promise_and_meet_every_fault() {
         }
     }
     assert_eq!(tally.untried(), [""; 0], "{tally}");
-    assert!(tally.undone > 0, "{tally}");
+    assert!(tally.undone > 0 && tally.promotions > 40 && tally.replica_reads > 500, "{tally}");
     assert!(tally.answered > 10_000 && tally.checkpoints > 50 && tally.seals > 10_000, "{tally}");
 }
 
 #[test]
 fn a_seed_replays_exactly() {
-    for seed in 0..8 {
+    for seed in (0..8).chain(16..22) {
         let [first, second] = [(); 2].map(|()| run(seed, true));
         let difference = first.trace.iter().zip(&second.trace).find(|(a, b)| a != b);
         assert_eq!(difference, None, "seed {seed}");

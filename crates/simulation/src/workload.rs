@@ -12,6 +12,8 @@ pub const DATABASES: usize = 6;
 pub const ORDERED_DATABASES: [usize; 2] = [1, 3];
 /// It has ranges, and in some runs, search.
 pub const OBLIVIOUS_DATABASE: usize = 5;
+/// One more, with two counters that move together and never expire. Replicas' reads are checked there.
+pub const COUNTER_DATABASE: usize = DATABASES;
 
 /// Each key keeps to the type that its first letter names, and is read whole like this.
 const READS: [&str; 9] = [
@@ -92,7 +94,7 @@ while at <= #ARGV do
   while ARGV[at + 1] == 'SPIN' do end
   local reply = redis.pcall(unpack(ARGV, at + 1, at + ARGV[at]))
   local why = at == 1 and type(reply) == 'table' and reply.err or ''
-  if why:find('^MISCONF') then return reply end
+  if why:find('^MISCONF') or why:find('^NOREPLICAS') then return reply end
   replies[#replies + 1], at = reply, at + ARGV[at] + 1
 end
 return replies";
@@ -160,6 +162,16 @@ impl Workload {
         let commands =
             lines.into_iter().map(|line| self.expand(line, unix_millis, !is_oblivious)).collect();
         Request { db, form, commands }
+    }
+
+    /// Raises both counters, or reads them. With a long value, a replica may pause between the two.
+    pub fn count(&mut self, writes: bool) -> Request {
+        let (form, lines) = match writes {
+            true => (Form::Transaction, &["INCRBY @n0 1", "SET @s0 $", "INCRBY @n1 1"][..]),
+            false => (Form::Single, &["MGET @n0 @n1"][..]),
+        };
+        let commands = lines.iter().map(|line| self.expand(line, 0, true)).collect();
+        Request { db: COUNTER_DATABASE, form, commands }
     }
 
     pub fn subscription(&mut self) -> Command {

@@ -1,9 +1,10 @@
 //! A small blocking client.
 
 use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
-use std::net::{Ipv4Addr, TcpStream};
+use std::net::{Ipv4Addr, SocketAddr, TcpStream};
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
@@ -59,7 +60,7 @@ impl Tls {
 impl Client {
     /// Connects with no TLS.
     pub fn plain(port: u16) -> io::Result<Self> {
-        let socket = connect(port)?;
+        let socket = connect((Ipv4Addr::LOCALHOST, port).into(), PATIENCE)?;
         Ok(Self {
             stream: BufReader::new(Box::new(socket.try_clone()?)),
             socket,
@@ -69,7 +70,12 @@ impl Client {
 
     /// Connects, and completes a handshake for the name `localhost`.
     pub fn tls(port: u16, tls: &Tls) -> io::Result<Self> {
-        let mut socket = connect(port)?;
+        Self::tls_at((Ipv4Addr::LOCALHOST, port).into(), tls, PATIENCE)
+    }
+
+    /// The same for any address. No step of its life waits for longer than `patience`.
+    pub fn tls_at(address: SocketAddr, tls: &Tls, patience: Duration) -> io::Result<Self> {
+        let mut socket = connect(address, patience)?;
         let name = "localhost".try_into().expect("a valid name");
         let mut tls = ClientConnection::new(tls.0.clone(), name).map_err(io::Error::other)?;
         while tls.is_handshaking() {
@@ -185,10 +191,10 @@ pub fn encode(command: &[impl AsRef<[u8]>]) -> Vec<u8> {
     bytes
 }
 
-fn connect(port: u16) -> io::Result<TcpStream> {
-    let socket = TcpStream::connect((Ipv4Addr::LOCALHOST, port))?;
+fn connect(address: SocketAddr, patience: Duration) -> io::Result<TcpStream> {
+    let socket = TcpStream::connect_timeout(&address, patience)?;
     socket.set_nodelay(true)?;
-    socket.set_read_timeout(Some(PATIENCE))?;
-    socket.set_write_timeout(Some(PATIENCE))?;
+    socket.set_read_timeout(Some(patience))?;
+    socket.set_write_timeout(Some(patience))?;
     Ok(socket)
 }

@@ -18,6 +18,7 @@ pub mod manual;
 mod peer;
 mod process;
 mod relay;
+pub mod replicas;
 mod server;
 mod valkey;
 mod value;

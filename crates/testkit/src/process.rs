@@ -137,6 +137,14 @@ impl Process {
         assert!(matches!(child.try_wait(), Ok(None)), "the process has ended");
         let kill = format!("kill -s {name} {}", child.id());
         assert!(Command::new("sh").args(["-c", &kill]).status().expect("sh runs").success());
+        // Its threads stop one by one.
+        let is_stopped = |task: fs::DirEntry| {
+            fs::read_to_string(task.path().join("stat")).ok().is_none_or(|it| it.contains(") T "))
+        };
+        eventually("the process to stop", || {
+            let tasks = || fs::read_dir(format!("/proc/{}/task", child.id())).expect("it is there");
+            (name != "STOP" || tasks().flatten().all(is_stopped)).then_some(())
+        });
     }
 
     fn status(&self) -> Option<ExitStatus> {

@@ -32,7 +32,7 @@ pub struct Channel {
 enum State {
     Handshaking(Handshake),
     Client,
-    Keeper(KeeperLink),
+    Keeper(Box<KeeperLink>),
 }
 
 #[derive(Default)]
@@ -192,7 +192,7 @@ impl Channel {
             self.charge = budget.charge(cost)?;
             self.stream.move_to(budget)?;
             self.private_input.move_to(budget)?;
-            self.state = State::Keeper(KeeperLink::new(rank));
+            self.state = State::Keeper(Box::new(KeeperLink::new(rank)));
         } else {
             self.charge.resize(cost)?;
             std::mem::swap(input, &mut self.private_input);

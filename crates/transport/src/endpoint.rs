@@ -49,6 +49,8 @@ pub struct Endpoint {
     pub memory: SealedMemory,
     /// Times commands.
     pub ticker: Ticker,
+    /// What the host says the id of its process is.
+    pub process_id: u32,
     pub(crate) credentials: Credentials,
     /// The hash of the keeper's public key, which the evidence binds.
     pub(crate) keeper_key: Digest,
@@ -119,6 +121,7 @@ impl Endpoint {
             authority,
             memory: SealedMemory::new(Pool::with_limit(memory, chunks, limit), random),
             ticker,
+            process_id: launch.process_id,
             credentials: Credentials::new(&key, evidence)?,
             keeper_key: launch.keeper,
             keeper_budget,

@@ -116,7 +116,7 @@ fn lint_node() -> Result<()> {
 
 fn go() -> Result<Kit> {
     let kit = Kit::of(&GO)?;
-    go_command(&kit, "go build -o").arg(kit.dir.join("go_redis")).run()?;
+    go_command(&kit, "go build -o").arg(&kit.dir).arg("./...").run()?;
     Ok(kit)
 }
 
@@ -124,7 +124,7 @@ fn lint_go() -> Result<()> {
     let kit = go()?;
     let unformatted = go_command(&kit, "gofmt -l .").read()?;
     ensure!(unformatted.is_empty(), "run gofmt on {unformatted}");
-    go_command(&kit, "go vet").run()
+    go_command(&kit, "go vet ./...").run()
 }
 
 /// Go compiles its standard library too, so it is spared optimising, and much garbage collection.
@@ -146,7 +146,7 @@ fn java() -> Result<()> {
     })?;
     kit.link("java")?;
     let mut javac = kit.command("javac -Xlint -Werror --class-path lib/* -d classes");
-    javac.arg(kit.sources.join("JedisClient.java")).run()
+    javac.args(["JedisClient.java", "JedisSentinel.java"].map(|it| kit.sources.join(it))).run()
 }
 
 impl Kit {

@@ -11,7 +11,8 @@ use anyhow::{Context, Result, ensure};
 use crate::shell::{Run, cargo, metadata, say, target, together};
 use crate::{HARDWARE, clients, image, tools};
 
-const DEBIAN: [(&str, &str); 4] = [
+const DEBIAN: [(&str, &str); 5] = [
+    ("ip", "iproute2"),
     ("redis-cli", "redis-tools"),
     ("openssl", "openssl"),
     ("etcd", "etcd-server"),

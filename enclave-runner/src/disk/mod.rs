@@ -1,7 +1,15 @@
 //! The enclave's files. Workers queue their writes, and one thread executes them in order.
+//!
+//! Other threads copy them from the primary's host to its replicas'.
 
 mod cleanup;
+mod feed;
+mod fetch;
 mod folder;
+mod segment;
+#[cfg(test)]
+mod tests;
+mod wire;
 mod writer;
 
 use std::collections::{BTreeSet, VecDeque};
@@ -17,10 +25,13 @@ use tokio::runtime::Handle;
 use tokio::sync::mpsc;
 
 pub use folder::Folder;
+pub(crate) use wire::Greeting;
 
 use crate::stats::{JournalStats, Stats};
-use crate::waker::Wakers;
+use crate::waker::{WakeReason, Wakers};
 use crate::{StartError, Status, StatusSender, lock};
+use feed::Feeds;
+use fetch::Fetches;
 use writer::JournalWriter;
 
 /// With this many bytes queued, a worker blocks until the writer has caught up.
@@ -37,6 +48,8 @@ pub struct DataDir {
     /// The segments that the enclave has read or made.
     known: Mutex<BTreeSet<File>>,
     receipt: Mutex<Receipt>,
+    feeds: Feeds,
+    fetches: Fetches,
     writes: JournalStats,
     status: StatusSender,
 }
@@ -70,6 +83,8 @@ impl DataDir {
             drained: Condvar::new(),
             known: Mutex::default(),
             receipt: Mutex::default(),
+            feeds: Feeds::default(),
+            fetches: Fetches::default(),
             writes: JournalStats::default(),
             status,
         }))
@@ -84,8 +99,7 @@ impl DataDir {
         let files = Arc::clone(self);
         let work = move || {
             let Err(cause) = JournalWriter::new(Arc::clone(&files), wakers, prune).run();
-            let path = files.folder.path().display();
-            let _ = files.status.send(Status::DiskFailed(format!("{path}: {cause}")));
+            files.fail(&cause);
         };
         let thread = thread::Builder::new().name("disk".into());
         thread.spawn(work).map(drop).map_err(StartError::system("start a thread"))
@@ -152,6 +166,24 @@ impl DataDir {
         self.drained.notify_all();
     }
 
+    fn set_free(&self, free: u64, wakers: &Wakers) {
+        let before = std::mem::replace(&mut lock(&self.disk_status).free, free);
+        if (before == 0) != (free == 0) {
+            let state = if free == 0 { "is full: writes are refused" } else { "has room again" };
+            self.warn(format!("the disk of {} {state}", self.folder.path().display()));
+        }
+        // Small changes can wait for the next sync.
+        if before.abs_diff(free) > before.min(free) / 16 {
+            wakers[0].wake(WakeReason::Disk);
+        }
+    }
+
+    fn fail(&self, cause: &io::Error) {
+        let _ = self
+            .status
+            .send(Status::DiskFailed(format!("{}: {cause}", self.folder.path().display())));
+    }
+
     fn warn(&self, line: String) {
         let _ = self.status.send(Status::Warning(line));
     }
@@ -160,7 +192,9 @@ impl DataDir {
 impl Disk for DataDir {
     fn read(&self, file: File, offset: u64, into: &mut [u8]) -> Result<usize, ReadError> {
         lock(&self.known).insert(file);
-        self.folder.read_at(file, offset, into).map_err(|error| {
+        let left = self.fetches.shown_len(file).ok_or(ReadError::Missing)?.saturating_sub(offset);
+        let len = (into.len() as u64).min(left) as usize;
+        self.folder.read_at(file, offset, &mut into[..len]).map_err(|error| {
             let why = folder::read_error(&error);
             if why == ReadError::Failed {
                 self.warn(format!("cannot read {}: {error}", self.folder.path_of(file).display()));
@@ -177,6 +211,8 @@ impl Disk for DataDir {
                 // After a failure it is tried again, and reported, when it is next synced.
                 return drop(self.write_receipt(&mut receipt));
             }
+            Request::Fetch(fetch) => self.fetches.expect(&fetch),
+            Request::StopFetching => self.fetches.show_all(),
             Request::Create(file) => drop(lock(&self.known).insert(file)),
             _ => {}
         }

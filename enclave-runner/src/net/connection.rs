@@ -10,6 +10,7 @@ use sealkv_boundary::exchange::{ConnectionId, Event, Frames};
 
 use super::READ_LEN;
 use super::outbox::{Backlog, Outbox};
+use crate::disk::Greeting;
 
 /// How long a closed connection may go without its peer taking any output.
 ///
@@ -28,6 +29,9 @@ pub struct Connection {
     /// Whether the network has this in its queue for reading.
     pub queued: bool,
     phase: Phase,
+    /// Whether any byte has come, and whether the first were a replica's greeting.
+    has_spoken: bool,
+    greeting: Option<Greeting>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -56,6 +60,8 @@ impl Connection {
             paused: false,
             queued: false,
             phase: Phase::Unannounced { addresses },
+            has_spoken: false,
+            greeting: None,
         })
     }
 
@@ -85,7 +91,10 @@ impl Connection {
         let mut len = 0;
         let outcome = events.data_with(id, READ_LEN, |space| {
             len = stream.read(space)?;
-            io::Result::Ok(if open { len } else { 0 })
+            if !std::mem::replace(&mut self.has_spoken, true) {
+                self.greeting = Greeting::decode(&space[..len]);
+            }
+            io::Result::Ok(if open && self.greeting.is_none() { len } else { 0 })
         });
         match outcome.map_err(|error| error.kind()) {
             Ok(_) if len == 0 => {
@@ -101,6 +110,12 @@ impl Connection {
             Err(_) => self.abort(),
         }
         len
+    }
+
+    /// Gives the socket up if it is a replica's host's. To the enclave it has then broken.
+    pub fn take_replica(&mut self) -> Option<(TcpStream, Greeting)> {
+        let taken = self.greeting.take().and_then(|it| Some((self.stream.take()?, it)));
+        taken.inspect(|_| self.abort())
     }
 
     pub fn has_event(&self) -> bool {

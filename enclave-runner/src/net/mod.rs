@@ -183,6 +183,9 @@ impl Network {
         if waker.take(WakeReason::Disk) {
             self.events.event(Event::Disk(self.files.status()));
         }
+        if waker.take(WakeReason::Copied) {
+            self.files.report_copied(&mut self.events);
+        }
         if waker.take(WakeReason::Shutdown) {
             self.events.event(Event::Shutdown);
         }
@@ -261,6 +264,11 @@ impl Network {
                 connection.queued = false;
                 let len = connection.read(key as ConnectionId, &mut self.events);
                 self.stats.received_bytes.add(len as u64);
+                if let Some((mut stream, greeting)) = connection.take_replica() {
+                    let unwatched = self.poll.registry().deregister(&mut stream);
+                    let _replica_asks_again =
+                        unwatched.and_then(|()| self.files.feed(stream.into(), greeting));
+                }
                 self.update(key, |_| {});
             }
         }

@@ -46,7 +46,13 @@ fn start(image: &Path, workers: u16) -> String {
     let config = Config {
         mode: Mode::Sim { image: image.into() },
         listen: ([127, 0, 0, 1], 0).into(),
-        launch: Launch { store: [0; 16], keeper: [0; 32], workers, memory_limit: None },
+        launch: Launch {
+            store: [0; 16],
+            keeper: [0; 32],
+            workers,
+            memory_limit: None,
+            process_id: 0,
+        },
         data_dir: dir.path().into(),
         memory_dir: None,
     };

@@ -16,7 +16,7 @@ import redis.clients.jedis.SslOptions;
 public final class JedisClient {
   private JedisClient() {}
 
-  static RedisClient connect() throws Exception {
+  static SslOptions trust() throws Exception {
     var trusted = KeyStore.getInstance("JKS");
     trusted.load(null, null);
     try (var file = new FileInputStream("ca.crt")) {
@@ -27,9 +27,12 @@ public final class JedisClient {
     trusted.store(bytes, new char[0]);
     var tls = SslOptions.builder().trustStoreType("JKS");
     tls.truststore(() -> new ByteArrayInputStream(bytes.toByteArray()), null);
+    return tls.build();
+  }
 
+  static RedisClient connect() throws Exception {
     var url = URI.create(System.getenv("SEALKV_URL"));
-    var config = DefaultJedisClientConfig.builder(url).sslOptions(tls.build());
+    var config = DefaultJedisClientConfig.builder(url).sslOptions(trust());
     var builder = RedisClient.builder().hostAndPort(url.getHost(), url.getPort());
     return builder.clientConfig(config.timeoutMillis(30_000).build()).build();
   }

@@ -14,7 +14,7 @@ use sealkv_testkit::manual::{all_blocks, pages};
 /// The first line of a block that no test can run.
 const NEEDS_HARDWARE: &str = "# Needs SGX hardware";
 /// Each has a test that takes all its blocks by their number. That of `clients.md` is in `tests/clients`.
-const TESTED: [&str; 14] = [
+const TESTED: [&str; 15] = [
     "README.md",
     "CONTRIBUTING.md",
     "docs/benchmarks.md",
@@ -28,6 +28,7 @@ const TESTED: [&str; 14] = [
     "docs/install.md",
     "docs/monitoring.md",
     "docs/policy.md",
+    "docs/replicas.md",
     "docs/testing.md",
 ];
 

@@ -5,10 +5,13 @@ use std::os::unix::fs::symlink;
 use std::process::Command;
 
 use sealkv_testkit::manual::blocks;
-use sealkv_testkit::{Process, Server, Valkey, Value, eventually, image, is_installed, skip};
+use sealkv_testkit::replicas::{find_primary, fixed_port};
+use sealkv_testkit::{
+    Client, Process, Server, Valkey, Value, eventually, image, is_installed, skip,
+};
 
 use super::{shell, with};
-use crate::support::{Host, Owner, assert_has, hash, port_in, start_etcd};
+use crate::support::{Host, Owner, assert_has, hash, port_in, start_etcd, start_etcd_cluster};
 
 /// A store whose folder is also called `store`, as in the examples.
 fn owner() -> Owner {
@@ -19,6 +22,18 @@ fn owner() -> Owner {
 
 fn command(owner: &Owner, script: &str) -> Command {
     shell(&owner.path("."), script)
+}
+
+/// For etcd and its keepers. Returns the flags that have etcd use them.
+fn make_certificates(owner: &Owner) -> &'static str {
+    let certificates = "for name in etcd keeper; do
+        openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout $name.key -out $name.crt \\
+            -subj /O=$name -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=critical,CA:FALSE
+        done
+        cat etcd.crt keeper.crt > clients.crt";
+    Process::output(&command(owner, certificates));
+
+    "--cert-file etcd.crt --key-file etcd.key --client-cert-auth --trusted-ca-file clients.crt"
 }
 
 #[test]
@@ -55,14 +70,7 @@ fn durability() {
     assert_eq!(Process::run(&here(ask)).exit_code(), 2);
     assert_has(&Process::output(&here(confirm)), &["Restored"]);
 
-    let certificates = "for name in etcd keeper; do
-        openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout $name.key -out $name.crt \\
-            -subj /O=$name -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=critical,CA:FALSE
-        done
-        cat etcd.crt keeper.crt > clients.crt";
-    Process::output(&command(&store.owner, certificates));
-    let tls =
-        "--cert-file etcd.crt --key-file etcd.key --client-cert-auth --trusted-ca-file clients.crt";
+    let tls = make_certificates(&store.owner);
     let Some((_etcd, address)) = start_etcd(&store.owner, "https", tls) else { return };
     let record = with(&record, &[("https://etcd.example.com:2379", &address)]);
     assert_has(&Process::output(&command(&store.owner, &record)), &[&address]);
@@ -116,4 +124,62 @@ fn policy() {
     let printed = Vec::from_iter(printed.lines().map(|line| &line[..64]));
     assert_eq!(printed[0], hash("a secret"));
     assert_has(&line, &[printed[1]]);
+}
+
+#[test]
+fn replicas() {
+    let ([dev, list, record, serve, keep, watch], owner) = (blocks("docs/replicas.md"), owner());
+    let mode =
+        image().map_or("--mode native".into(), |it| format!("--mode sim --image {}", it.display()));
+    let service = |line: &str, flags: &str| {
+        let line = line.lines().last().unwrap().split('#').next().unwrap();
+        Process::spawn(&command(&owner, &format!("exec {line} {flags}")))
+    };
+    let trial = service(&dev, &format!("--port 0 {mode}"));
+    trial.wait_for("redis-cli ");
+    assert_eq!(trial.lines_with("is a replica, in process").len(), 2);
+    trial.signal("TERM");
+    assert_eq!(trial.exit_code(), 0);
+
+    let tls = make_certificates(&owner);
+    let Some(mut etcd) = start_etcd_cluster(&owner, "https", tls, 3) else { return };
+    let (ports, mut list, mut record) = ([(); 3].map(|()| fixed_port()), list, record);
+    for (number, (port, (_, member))) in (1..).zip(ports.iter().zip(&etcd)) {
+        list =
+            with(&list, &[(&format!("kv{number}.example.com:6379"), &format!("localhost:{port}"))]);
+        record = with(&record, &[(&format!("https://etcd{number}.example.com:2379"), member)]);
+    }
+    // The other keeper's machine is a folder.
+    let record = with(
+        &record,
+        &[("scp -rp store keeper2.example.com:", "mkdir second; cp -a owner second")],
+    );
+    owner.edit(|policy| policy.replace("~* +@all", r#"~*", "&*", "+@all"#));
+    Process::output(&command(&owner, &(list + &record)));
+    let mut hosts = Vec::from(ports.map(|port| {
+        let serve = with(&serve, &[("0.0.0.0:6379", &format!("127.0.0.1:{port}"))]);
+        service(&serve, &format!("--monitor off --data-dir data-{port} {mode}"))
+    }));
+    let first = service(&keep, "--monitor off");
+    owner.status(".", |status| {
+        status["copies"]["in_force"] == 2
+            && status["hosts"].to_string().matches("replica").count() == 2
+    });
+    let second = service(&with(&keep, &[("store", "second")]), "--monitor off");
+    second.wait_for("standing by");
+    let connect = |port| {
+        let mut client = Client::tls(port, &owner.tls()).ok()?;
+        (client.try_call(&["AUTH", "admin", "secret"]).ok()? == Value::ok()).then_some(client)
+    };
+    assert_eq!(find_primary(&ports, connect).1.run("SET key value"), Value::ok());
+    assert_has(&Process::output(&command(&owner, &watch)), &["2 of each write", "is the primary"]);
+
+    // One machine of each kind is lost at once.
+    let (primary, _) = find_primary(&ports, connect);
+    drop((
+        first,
+        etcd.remove(0),
+        hosts.remove(ports.iter().position(|&it| it == primary).unwrap()),
+    ));
+    assert_eq!(find_primary(&ports, connect).1.run("GET key"), Value::bulk("value"));
 }

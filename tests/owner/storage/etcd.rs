@@ -31,7 +31,7 @@ fn open(owner: &Owner) -> RecordClient {
 fn commit(owner: &Owner, sequences: std::ops::Range<u64>) -> Result<(), RecordError> {
     let mut book = open(owner);
     let term = book.read()?.term;
-    sequences.map(commit_at).try_for_each(|commit| book.commit(term, &commit).map(drop))
+    sequences.map(commit_at).try_for_each(|commit| book.commit(term, &commit, &[]).map(drop))
 }
 
 fn commit_at(sequence: u64) -> Commit {
@@ -166,6 +166,6 @@ fn a_swap_in_etcd_from_what_is_no_longer_there_changes_nothing() {
     let mut overtaken = open(&owner);
     let term = overtaken.read().unwrap().term;
     let restored = open(&owner).restore(None, 0).unwrap();
-    assert!(matches!(overtaken.commit(term, &commit_at(1)), Err(RecordError::Fenced { .. })));
+    assert!(matches!(overtaken.commit(term, &commit_at(1), &[]), Err(RecordError::Fenced { .. })));
     assert_eq!(open(&owner).read().unwrap(), restored);
 }

@@ -46,7 +46,7 @@ pub fn assert_sample(client: &mut Client) {
         ("GET long", Value::bulk("\0".repeat(70_000) + "end!")),
         ("HMGET hash a b", texts("1 2")),
         ("PEXPIRETIME hash", Value::Integer(DEADLINE.parse().unwrap())),
-        ("SORT copied ALPHA", texts("x y")),
+        ("SORT_RO copied ALPHA", texts("x y")),
         ("ZRANGE renamed 0 -1 WITHSCORES", texts("low -inf high 2")),
         ("LRANGE list 0 -1", texts("a b c d")),
         ("HLEN big:hash", count(ROWS - 1)),
@@ -66,7 +66,7 @@ pub fn assert_sample(client: &mut Client) {
 }
 
 /// A copy of a fixture, whose policy allows the server under test.
-fn open_fixture(format: u32) -> Owner {
+pub fn open_fixture(format: u32) -> Owner {
     let (owner, fixture) =
         (Owner::new(), in_repository(&format!("tests/fixtures/format-{format}")));
     for folder in ["owner", "data"] {

@@ -4,7 +4,7 @@ mod backups;
 mod crashes;
 mod etcd;
 mod faults;
-mod formats;
+pub mod formats;
 mod freshness;
 mod full;
 mod oblivious;
@@ -23,19 +23,19 @@ use sealkv_testkit::{Client, Value};
 use crate::support::{Deployment, Host, Owner};
 
 /// A folder's files, by name.
-type Files = BTreeMap<OsString, Vec<u8>>;
+pub type Files = BTreeMap<OsString, Vec<u8>>;
 
 /// A store that is quick to serve again after a kill, which takes its `clock_cap`.
-fn quick_owner() -> Owner {
+pub fn quick_owner() -> Owner {
     Owner::new().with("lease = { heartbeat = '100ms', clock_cap = '100ms' }")
 }
 
-fn read_folder(folder: &Path) -> Files {
+pub fn read_folder(folder: &Path) -> Files {
     let entries = fs::read_dir(folder).unwrap().map(Result::unwrap);
     entries.map(|entry| (entry.file_name(), fs::read(entry.path()).unwrap())).collect()
 }
 
-fn replace_folder(folder: &Path, files: &Files) {
+pub fn replace_folder(folder: &Path, files: &Files) {
     let _maybe_absent = fs::remove_dir_all(folder);
     fs::create_dir(folder).unwrap();
     for (name, bytes) in files {
@@ -50,7 +50,7 @@ fn last_segment(files: &Files) -> OsString {
 }
 
 #[track_caller]
-fn set(client: &mut Client, key: &str, value: &str) {
+pub fn set(client: &mut Client, key: &str, value: &str) {
     assert_eq!(client.call(&["SET", key, value]), Value::ok());
 }
 

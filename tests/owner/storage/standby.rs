@@ -8,6 +8,7 @@ use super::{quick_owner, read_folder, replace_folder, set};
 use crate::support::{Deployment, Owner, assert_fails, assert_has, edit_file, start_etcd, user};
 
 const OUT_OF_DATE: &str = "policy.toml is out of date";
+const ADOPTED: &str = "took over another keeper's policy";
 
 /// A store on etcd with a user `app`, and a copy of the owner's folder in `standby`.
 fn deploy_with_copy() -> Option<(Deployment, Process)> {
@@ -17,8 +18,7 @@ fn deploy_with_copy() -> Option<(Deployment, Process)> {
     let moved = Process::output(&owner.command(&["record", "--dir", ".", "--to-etcd", &address]));
     assert_has(&moved, &[&address]);
     assert!(!owner.path("owner/record.redb").exists());
-    fs::create_dir(owner.path("standby")).unwrap();
-    replace_folder(&owner.path("standby/owner"), &read_folder(&owner.path("owner")));
+    owner.copy_to("standby");
     Some((owner.deploy(), etcd))
 }
 
@@ -62,50 +62,39 @@ fn assert_refuses(keeper: &Process, reason: &str) {
 }
 
 #[test]
-fn a_standby_with_an_older_policy_takes_over_only_once_it_has_the_newest() {
+fn keepers_share_the_policy_so_that_it_is_edited_once_on_either() {
     let Some((store, _etcd)) = deploy_with_copy() else { return };
-    let standby = store.standby();
+    let (standby, copy) = (store.standby(), store.owner.path("standby/owner/policy.toml"));
     standby.wait_for("standing by");
     store.apply(revoke_app);
+    standby.wait_for(ADOPTED);
+    assert!(!fs::read_to_string(&copy).unwrap().contains("users.app]\npassword"));
+
+    edit_file(&copy, |policy| policy + &user("other", "pw", "~* +@all"));
+    store.keeper.wait_for_nth("applied the new policy", 2);
     store.stop_leader();
-    assert_refuses(&standby, OUT_OF_DATE);
+    standby.wait_for("resumed the enclave");
+    set(&mut store.login("other", "pw"), "key", "value");
+    assert!(!store.admits_app());
+}
 
-    // An edit does not make an old copy new, and nor does a restart.
-    let copy = store.owner.path("standby/owner/policy.toml");
+#[test]
+fn an_edit_of_an_old_copy_is_set_aside_unless_the_owner_accepts_it() {
+    let Some((store, _etcd)) = deploy_with_copy() else { return };
+    store.apply(revoke_app);
+    store.stop_leader();
+    let [copy, replaced] =
+        ["toml", "replaced"].map(|it| store.owner.path(&format!("standby/owner/policy.{it}")));
     edit_file(&copy, |policy| format!("max_clients = 99\n{policy}"));
-    drop(standby);
     let standby = store.standby();
-    assert_refuses(&standby, OUT_OF_DATE);
-
-    let newest = fs::read_to_string(store.owner.path("owner/policy.toml")).unwrap();
-    fs::write(&copy, format!("# A copy\n{newest}").replace('\n', "\r\n")).unwrap();
+    standby.wait_for(ADOPTED);
     standby.wait_for("resumed the enclave");
     set(&mut store.admin(), "key", "value");
     assert!(!store.admits_app());
 
-    // From here on its edits count, even one that brings a user back.
-    edit_file(&copy, |policy| policy + &user("app", "pw", "~* +@all"));
-    standby.wait_for("applied the new policy");
-    assert!(store.admits_app());
-    assert_refuses(&store.owner.keeper(store.relay.port()), OUT_OF_DATE);
-}
-
-#[test]
-fn an_old_copy_does_not_keep_a_good_keeper_from_leading_and_the_owner_can_go_back_to_it() {
-    let Some((mut store, _etcd)) = deploy_with_copy() else { return };
-    store.apply(revoke_app);
-    store.stop_leader();
-    let standby = store.standby();
-    assert_refuses(&standby, "sealkv record --accept-policy");
-    // An edit while its keeper is stopped needs no other step.
-    store.owner.edit(|policy| format!("max_clients = 99\n{policy}"));
-    store.keeper = store.owner.keeper(store.relay.port());
-    store.keeper.wait_for("resumed the enclave");
-    assert_eq!(store.keeper.lines_with("standing by"), [""; 0]);
-
     drop(standby);
+    fs::rename(replaced, copy).unwrap();
     Process::output(&store.owner.command(&["record", "--dir", "standby", "--accept-policy"]));
-    store.keeper.wait_for(OUT_OF_DATE);
     let standby = store.standby();
     standby.wait_for("resumed the enclave");
     set(&mut store.admin(), "key", "value");
@@ -122,7 +111,7 @@ fn a_revocation_counts_though_the_enclave_rejects_it_and_the_data_is_restored() 
     store.stop();
     store.stop_leader();
     Process::output(&store.owner.command(&["restore", "--dir", "standby", "data", "--yes"]));
-    assert_refuses(&store.standby(), OUT_OF_DATE);
+    store.standby().wait_for(ADOPTED);
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! A store as it is deployed, and stand-ins for what a host could put in its place.
 
 mod etcd;
+mod fleet;
 mod impostor;
 
 use std::fs;
@@ -12,9 +13,11 @@ use rustls::pki_types::PrivatePkcs8KeyDer;
 use rustls::sign::CertifiedKey;
 use sealkv_attest::{Identity, Key, sha256, tls_provider};
 use sealkv_testkit::{Client, Process, Tls, Value, eventually, image, sealkv};
+use serde_json::Value as Json;
 use tempfile::TempDir;
 
-pub use etcd::start_etcd;
+pub use etcd::{start_etcd, start_etcd_cluster};
+pub use fleet::Fleet;
 pub use impostor::{Impostor, evidence, showing};
 pub use sealkv_testkit::Relay;
 
@@ -100,7 +103,11 @@ impl Owner {
     }
 
     pub fn serve_command_with(&self, workers: &str) -> Command {
-        let mut serve = self.command(&["serve", "--listen", "127.0.0.1:0", "--workers", workers]);
+        self.serve_command_at("127.0.0.1:0", workers)
+    }
+
+    pub fn serve_command_at(&self, address: &str, workers: &str) -> Command {
+        let mut serve = self.command(&["serve", "--listen", address, "--workers", workers]);
         match image() {
             Some(image) => serve.args(["--mode", "sim", "--image"]).arg(image),
             None => serve.args(["--mode", "native"]),
@@ -119,6 +126,22 @@ impl Owner {
         let flags = "-Wall -Wextra -Werror -fanalyzer -shared -fPIC -o".split(' ');
         Process::output(Command::new("gcc").args(flags).args([&library, &source]));
         library
+    }
+
+    /// Copies the owner's folder into `dir`, for another keeper.
+    pub fn copy_to(&self, dir: &str) {
+        fs::create_dir(self.path(dir)).unwrap();
+        Process::output(Command::new("cp").arg("-a").args([self.path("owner"), self.path(dir)]));
+    }
+
+    /// What `sealkv status` says of the keeper in `dir`, once `is_expected` holds of that.
+    #[track_caller]
+    pub fn status(&self, dir: &str, is_expected: impl Fn(&Json) -> bool) -> (Json, i32) {
+        eventually("the status", || {
+            let status = Process::run(&self.command(&["status", "--dir", dir, "--json"]));
+            let report = serde_json::from_str(&status.stdout()).ok().filter(&is_expected)?;
+            Some((report, status.exit_code()))
+        })
     }
 
     pub fn tls(&self) -> Tls {

@@ -1,6 +1,6 @@
 //! The host's half: reading the enclave's requests, and the names of its files. The image lacks it.
 
-use super::{File, MAX_LEN, Request, words};
+use super::{Fetch, File, MAX_LEN, Request, split_words, words};
 
 impl File {
     /// The file with this name.
@@ -26,9 +26,26 @@ impl<'a> Request<'a> {
         match kind {
             1 => words(payload).map(|[first, tag]| Self::Create(File::from_words(first, tag))),
             2 => Some(Self::Append(payload)),
-            3 => words(payload).map(|[ticket, worker]| Self::Sync { ticket, worker }),
+            3 => split_words(payload).map(|([ticket, worker], mark)| Self::Sync {
+                ticket,
+                worker,
+                mark,
+            }),
             4 => Some(Self::Receipt(payload)),
             5 => words(payload).map(|[before]| Self::Prune(before)),
+            6 => {
+                let ([len], rest) = split_words(payload)?;
+                let (mark, passes) = rest.split_at_checked(len as usize)?;
+                Some(Self::Feed { passes: passes.as_chunks().0, mark })
+            }
+            7 => {
+                let ([number, worker, first, tag, offset], rest) = split_words(payload)?;
+                let (file, (&pass, source)) =
+                    (File::from_words(first, tag), rest.split_first_chunk()?);
+                let source = str::from_utf8(source).ok()?;
+                Some(Self::Fetch(Fetch { number, worker, file, offset, source, pass }))
+            }
+            8 => Some(Self::StopFetching),
             _ => None,
         }
     }

@@ -14,6 +14,10 @@ pub use host::decode_read;
 /// The most that one read returns, or one append brings.
 pub const MAX_LEN: usize = 1 << 20;
 
+/// What a replica's host shows to the primary's, to be sent its files. It keeps strangers out, and
+/// the promise does not rest on it.
+pub type Pass = [u8; 16];
+
 /// The host's data folder.
 pub trait Disk: Send + Sync {
     /// Fills as much of `into`, up to [`MAX_LEN`] bytes, as the file has from `offset` on.
@@ -54,12 +58,56 @@ pub enum Request<'a> {
         ticket: u64,
         /// The worker to tell.
         worker: u64,
+        /// Says how far the journal has come. The host passes it on to replicas, after the bytes.
+        mark: &'a [u8],
     },
     /// Replaces [`File::Receipt`] at once, ahead of the queue.
     Receipt(&'a [u8]),
     /// Removes the segments that start before this sequence number, and all those that this enclave
     /// has neither read nor created.
     Prune(u64),
+    /// Sends the segments to the hosts that show one of these passes, and to no others.
+    Feed {
+        /// The passes.
+        passes: &'a [Pass],
+        /// Stands in for the mark of a sync, until there is one.
+        mark: &'a [u8],
+    },
+    /// Copies segments from the primary's host, in place of any earlier copying.
+    Fetch(Fetch<'a>),
+    /// Ends the copying, and makes all that was copied durable.
+    StopFetching,
+}
+
+/// Asks for one segment from an offset on, and for all later ones, for as long as they grow. Nothing
+/// before that place may change.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Fetch<'a> {
+    /// Greater than that of any earlier fetch.
+    pub number: u64,
+    /// The worker to send each [`Copied`] to.
+    pub worker: u64,
+    /// The segment.
+    pub file: File,
+    /// The offset.
+    pub offset: u64,
+    /// The primary's `HOST:PORT`.
+    pub source: &'a str,
+    /// What to show there.
+    pub pass: Pass,
+}
+
+/// What the host claims about a [`Fetch`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Copied<'a> {
+    /// The fetch's number.
+    pub number: u64,
+    /// The bytes that it has brought.
+    pub bytes: u64,
+    /// It will bring no more.
+    pub has_ended: bool,
+    /// The last mark that came, or nothing. All that came before it is durable.
+    pub mark: &'a [u8],
 }
 
 /// What the host claims about its disk.
@@ -95,9 +143,20 @@ impl Request<'_> {
         match self {
             Self::Create(file) => send(1, &bytes_of(&file.to_words())),
             Self::Append(bytes) => send(2, bytes),
-            Self::Sync { ticket, worker } => send(3, &bytes_of(&[ticket, worker])),
+            Self::Sync { ticket, worker, mark } => {
+                send(3, &[&bytes_of(&[ticket, worker]), mark].concat())
+            }
             Self::Receipt(bytes) => send(4, bytes),
             Self::Prune(before) => send(5, &before.to_le_bytes()),
+            Self::Feed { passes, mark } => {
+                send(6, &[&bytes_of(&[mark.len() as u64]), mark, passes.as_flattened()].concat())
+            }
+            Self::Fetch(Fetch { number, worker, file, offset, source, pass }) => {
+                let [first, tag] = file.to_words();
+                let words = bytes_of(&[number, worker, first, tag, offset]);
+                send(7, &[&words, &pass[..], source.as_bytes()].concat())
+            }
+            Self::StopFetching => send(8, &[]),
         }
     }
 }
@@ -115,6 +174,12 @@ pub(crate) fn bytes_of(words: &[u64]) -> Vec<u8> {
 pub(crate) fn words<const COUNT: usize>(bytes: &[u8]) -> Option<[u64; COUNT]> {
     let (words, []) = bytes.as_chunks() else { return None };
     Some(<[[u8; 8]; COUNT]>::try_from(words).ok()?.map(u64::from_le_bytes))
+}
+
+/// The first words, and the bytes after them.
+pub(crate) fn split_words<const COUNT: usize>(bytes: &[u8]) -> Option<([u64; COUNT], &[u8])> {
+    let (first, rest) = bytes.split_at_checked(8 * COUNT)?;
+    Some((words(first)?, rest))
 }
 
 #[cfg(test)]

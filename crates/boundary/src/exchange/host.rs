@@ -1,7 +1,7 @@
 //! The host's half of the exchange: it writes events, and reads actions. The image lacks it.
 
 use super::{Action, ConnectionId, Event, Frames, HEADER_LEN, Malformed, Notice, header, kind};
-use crate::disk::{self, DiskStatus};
+use crate::disk::{self, Copied, DiskStatus};
 
 impl Frames {
     /// The frames so far, for a reader that works in place.
@@ -23,6 +23,10 @@ impl Frames {
                 self.push(kind::DISK, 0, &disk::bytes_of(&[synced, free]))
             }
             Event::Shutdown => self.push(kind::SHUTDOWN, 0, &[]),
+            Event::Copied(Copied { number, bytes, has_ended, mark }) => {
+                let words = disk::bytes_of(&[number, bytes, has_ended.into()]);
+                self.push(kind::COPIED, 0, &[&words, mark].concat())
+            }
         }
     }
 
@@ -79,6 +83,7 @@ impl Notice {
             Fenced,
             Overflowed,
             UndoRefused,
+            Rejoin,
         ];
         all.into_iter().find(|&notice| notice as u32 == code)
     }

@@ -21,7 +21,7 @@ use std::ops::RangeInclusive;
 #[cfg(not(target_env = "sgx"))]
 pub use host::actions;
 
-use crate::disk::{self, DiskStatus};
+use crate::disk::{self, Copied, DiskStatus};
 use crate::memory::CHUNK_LEN;
 use crate::speculation::barrier;
 
@@ -54,6 +54,8 @@ pub enum Event<'a> {
     Disk(DiskStatus),
     /// The host asks the store to shut down cleanly.
     Shutdown,
+    /// The copying of the primary's files has moved on.
+    Copied(Copied<'a>),
 }
 
 /// From the enclave to the host.
@@ -104,6 +106,8 @@ pub enum Notice {
     Overflowed = 11,
     /// The host refused the memory to undo a transaction. The store has stopped for good.
     UndoRefused = 12,
+    /// This enclave has ended. The host should start another, which will join as a replica.
+    Rejoin = 13,
 }
 
 /// A frame is cut short or of no known kind.
@@ -121,6 +125,7 @@ mod kind {
     pub const FLOW: u8 = 7;
     pub const DISK: u8 = 8;
     pub const SHUTDOWN: u8 = 9;
+    pub const COPIED: u8 = 10;
     pub const SEND: u8 = 129;
     pub const CLOSE: u8 = 130;
     pub const PAUSE: u8 = 131;
@@ -223,7 +228,7 @@ pub fn events(mut bytes: &mut [u8]) -> impl Iterator<Item = Result<Event<'_>, Ma
     std::iter::from_fn(move || {
         let frames = std::mem::take(&mut bytes);
         (!frames.is_empty()).then(|| {
-            let (kind, id, end) = header(frames, kind::CLOCK..=kind::SHUTDOWN)?;
+            let (kind, id, end) = header(frames, kind::CLOCK..=kind::COPIED)?;
             let (frame, rest) = frames.split_at_mut(end);
             let payload = &mut frame[HEADER_LEN..];
             let event = match kind {
@@ -241,6 +246,11 @@ pub fn events(mut bytes: &mut [u8]) -> impl Iterator<Item = Result<Event<'_>, Ma
                     Event::Disk(DiskStatus { synced, free })
                 }
                 kind::SHUTDOWN => Event::Shutdown,
+                kind::COPIED => {
+                    let ([number, bytes, ended], mark) =
+                        disk::split_words(payload).ok_or(Malformed)?;
+                    Event::Copied(Copied { number, bytes, has_ended: ended != 0, mark })
+                }
                 _ => return Err(Malformed),
             };
             bytes = rest;

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::{Arc, Mutex, MutexGuard};
 
-use crate::disk::{Disk, DiskStatus, File, ReadError, Request};
+use crate::disk::{Copied, Disk, DiskStatus, File, Pass, ReadError, Request};
 
 /// The contents of a data folder.
 pub type Files = BTreeMap<File, Vec<u8>>;
@@ -23,13 +23,34 @@ pub struct DiskState {
     pub unreadable: bool,
     /// A sync is reported as done, and is not.
     pub skips_syncs: bool,
+    /// The copying that its enclave has asked for.
+    pub fetch: Option<Fetching>,
     /// How much of each file is synced. A file that is not here may vanish.
     durable: BTreeMap<File, usize>,
     queue: VecDeque<(u64, Vec<u8>)>,
     known: BTreeSet<File>,
     newest: Option<File>,
+    /// The passes that it feeds, and the last mark.
+    passes: Vec<Pass>,
+    mark: Option<Vec<u8>>,
     synced: u64,
     reported: Option<DiskStatus>,
+}
+
+/// A fetch that is under way.
+pub struct Fetching {
+    /// The address that it is from.
+    pub source: String,
+    /// What the enclave is told.
+    pub has_ended: bool,
+    /// The same.
+    pub mark: Vec<u8>,
+    number: u64,
+    pass: Pass,
+    first: File,
+    /// How far each file has been copied.
+    lens: BTreeMap<File, usize>,
+    reported: Option<(u64, bool, Vec<u8>)>,
 }
 
 impl TestDisk {
@@ -59,11 +80,29 @@ impl DiskState {
                 let newest = self.newest.and_then(|file| self.files.get_mut(&file));
                 newest.expect("a segment is open").extend(bytes);
             }
-            Request::Sync { ticket, .. } => {
-                if !self.skips_syncs {
-                    self.durable = self.files.iter().map(|(&file, it)| (file, it.len())).collect();
-                }
-                self.synced = ticket;
+            Request::Sync { ticket, mark, .. } => {
+                self.sync();
+                (self.synced, self.mark) = (ticket, Some(mark.into()));
+            }
+            Request::Feed { passes, mark } => {
+                self.passes = passes.into();
+                self.mark.get_or_insert(mark.into());
+            }
+            Request::Fetch(fetch) => {
+                self.fetch = Some(Fetching {
+                    source: fetch.source.into(),
+                    has_ended: false,
+                    mark: Vec::new(),
+                    number: fetch.number,
+                    pass: fetch.pass,
+                    first: fetch.file,
+                    lens: [(fetch.file, fetch.offset as usize)].into(),
+                    reported: None,
+                })
+            }
+            Request::StopFetching => {
+                self.fetch = None;
+                self.sync();
             }
             Request::Prune(before) => self.files.retain(|file, _| match file {
                 File::Segment(first, _) => *first >= before && self.known.contains(file),
@@ -72,6 +111,43 @@ impl DiskState {
             Request::Receipt(_) => unreachable!("receipts are not queued"),
         }
         true
+    }
+
+    /// Copies what `source` has for the fetch that is under way, and passes it through `carry`. With
+    /// no source, or one that does not feed it, the fetch ends.
+    pub fn copy_from(&mut self, source: Option<&Self>, mut carry: impl FnMut(&mut [u8])) {
+        let Some(fetch) = self.fetch.as_mut().filter(|it| !it.has_ended) else { return };
+        let Some(source) = source.filter(|it| it.passes.contains(&fetch.pass) && !self.full) else {
+            return fetch.has_ended = true;
+        };
+        let File::Segment(first, _) = fetch.first else { panic!("only segments are fetched") };
+        for (&file, bytes) in source.files.range(File::Segment(first, 0)..) {
+            let (len, own) =
+                (fetch.lens.entry(file).or_default(), self.files.entry(file).or_default());
+            if *len < bytes.len() {
+                own.resize(own.len().max(bytes.len()), 0);
+                own[*len..bytes.len()].copy_from_slice(&bytes[*len..]);
+                carry(&mut own[*len..bytes.len()]);
+                *len = bytes.len();
+            }
+            self.known.insert(file);
+        }
+        fetch.mark = source.mark.clone().unwrap_or_default();
+        self.sync();
+    }
+
+    /// The report on the fetch, if it has changed since the last.
+    pub fn copy_news(&mut self) -> Option<Copied<'_>> {
+        let Fetching { has_ended, mark, number, lens, reported, .. } = self.fetch.as_mut()?;
+        let (bytes, has_ended) = (lens.values().sum::<usize>() as u64, *has_ended);
+        let is_news = reported.replace((bytes, has_ended, mark.clone())) != *reported;
+        is_news.then_some(Copied { number: *number, bytes, has_ended, mark })
+    }
+
+    fn sync(&mut self) {
+        if !self.skips_syncs {
+            self.durable = self.files.iter().map(|(&file, it)| (file, it.len())).collect();
+        }
     }
 
     /// Whether any request waits.

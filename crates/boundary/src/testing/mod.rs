@@ -10,7 +10,7 @@ pub use crate::memory::Access;
 use crate::memory::{
     CHUNK_LEN, Chunk, ChunkSource, PAGE_LEN, PageSet, Refused, WORD_LEN, copy_in, copy_out,
 };
-pub use disk::{DiskState, Files, TestDisk};
+pub use disk::{DiskState, Fetching, Files, TestDisk};
 pub use seals::{Seals, count_seals, note_seal};
 
 /// Where an access falls. Offsets count through the chunks in the order they were handed out.

@@ -213,9 +213,9 @@ impl<'a> Call<'a, '_> {
         &self.environment.budget
     }
 
-    /// Whether writes are being refused for want of room on the disk.
-    pub(crate) fn is_disk_full(&self) -> bool {
-        self.environment.committer.is_disk_full()
+    /// Whether a read may store what it has worked out.
+    pub(crate) fn may_store(&self) -> bool {
+        self.admitted.may_write() && self.environment.committer.write_refusal().is_none()
     }
 
     /// What makes and checks this user's cursors.

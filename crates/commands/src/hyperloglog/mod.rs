@@ -79,7 +79,7 @@ fn count_one(call: &mut Call<'_, '_>, old: Sketch) -> Outcome<i64> {
     let (mut registers, mut sketch) = (vec![0; REGISTERS], old.clone());
     sketch.merge_into(&mut registers)?;
     let count = estimate::count(&registers);
-    if call.user.may_access(call.args.at(1), Write) && !call.is_disk_full() {
+    if call.user.may_access(call.args.at(1), Write) && call.may_store() {
         sketch.cache_count(count);
         match store(call.entry(1)?.0, old.bytes(), sketch.bytes()) {
             Err(sealkv_engine::Error::OutOfMemory) => {}

@@ -3,6 +3,7 @@
 use sealkv_attest::sha256;
 use sealkv_policy::Digest;
 
+use super::sharing::OWN_KEYS;
 use crate::{Document, FileError};
 
 /// The same for all files that say the same, whatever their comments, layout and order of keys.
@@ -11,7 +12,7 @@ use crate::{Document, FileError};
 pub fn digest(policy: &Document) -> Result<Digest, FileError> {
     let mut table = policy.table()?;
     if let Some(toml::Value::Table(attestation)) = table.get_mut("attestation") {
-        attestation.retain(|key, _| !matches!(key, "collateral" | "collateral_ca"));
+        attestation.retain(|key, _| !OWN_KEYS.contains(&key));
     }
     let mut json = serde_json::to_value(table).expect("TOML's keys are strings");
     json.sort_all_objects();

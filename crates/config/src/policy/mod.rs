@@ -5,7 +5,9 @@ mod certificate;
 mod databases;
 mod digest;
 mod lease;
+mod replication;
 mod scripts;
+mod sharing;
 mod summary;
 mod template;
 #[cfg(test)]
@@ -15,6 +17,7 @@ mod users;
 use std::ops::RangeInclusive;
 use std::path::Path;
 
+use sealkv_policy::roster::split_address;
 use sealkv_policy::{Digest, Durability, Eviction, MAX_CLIENTS, MaxMemory, Policy};
 use sealkv_protocol::message;
 use sealkv_verifier::{Collateral, Rules};
@@ -27,6 +30,8 @@ use crate::{Document, FileError, units};
 pub use attestation::parse_advisory;
 pub use certificate::{Certificate, parse_name};
 pub use digest::digest;
+pub use replication::{MAX_HOSTS, Replication, parse_host};
+pub use sharing::with_own_collateral;
 pub use template::Template;
 
 /// The policy's name in the owner's folder.
@@ -50,6 +55,8 @@ pub struct Settings {
     pub collateral: Option<Collateral>,
     /// The certificate that clients see.
     pub certificate: Certificate,
+    /// The hosts, if it lists any.
+    pub replication: Option<Replication>,
 }
 
 /// What a policy is validated against, and cannot change.
@@ -72,6 +79,8 @@ pub struct Overrides {
     pub durability: Option<Durability>,
     /// Whether to trust a clock that jumps ahead, as a virtual machine's does when its laptop wakes.
     pub follows_clock_jumps: bool,
+    /// The first and the last port on loopback, of the hosts to use if the policy lists none.
+    pub default_ports: Option<(u16, u16)>,
 }
 
 #[derive(Default, Deserialize)]
@@ -90,6 +99,7 @@ struct PolicyToml {
     attestation: Table<attestation::AttestationToml>,
     certificate: Table<certificate::CertificateToml>,
     lease: Table<lease::LeaseToml>,
+    replication: Table<replication::ReplicationToml>,
     scripts: Table<scripts::ScriptsToml>,
     libraries: Vec<Table<scripts::LibraryToml>>,
     users: Map<users::UserToml>,
@@ -135,8 +145,23 @@ impl PolicyToml {
             let problem = format!("users, rules and libraries take more than {most}");
             return Err(Invalid::named("users", &self.users.span, problem));
         }
-        let certificate = certificate::validate(&self.certificate)?;
+        let ports =
+            context.overrides.default_ports.into_iter().flat_map(|(first, last)| first..=last);
+        let default_hosts = ports.map(|port| format!("127.0.0.1:{port}")).collect();
+        let replication = replication::validate(&self.replication, default_hosts)?;
+        if replication.is_some() && policy.durability == Durability::None {
+            let problem = "replicas copy the journal, and with durability none there is no journal";
+            return Err(Invalid::named("replication", &self.replication.span, problem));
+        }
+        let mut certificate = certificate::validate(&self.certificate)?;
+        // Clients dial the addresses that they are given.
+        for address in replication.iter().flat_map(|it| &it.hosts) {
+            let name = split_address(address).0.to_owned();
+            if !certificate.names.contains(&name) {
+                certificate.names.push(name);
+            }
+        }
         let (rules, collateral) = attestation::validate(&self.attestation, folder, context)?;
-        Ok(Settings { policy, rules, collateral, certificate })
+        Ok(Settings { policy, rules, collateral, certificate, replication })
     }
 }

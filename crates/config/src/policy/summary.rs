@@ -7,12 +7,12 @@ use sealkv_policy::oblivious::{Padding, Shape};
 use sealkv_policy::{DATABASES, Index, Library, MaxMemory, ScriptLimits, User};
 use sealkv_verifier::{Collateral, Enclaves, MITIGATED_ADVISORIES, Signer};
 
-use super::Settings;
+use super::{Replication, Settings};
 use crate::units::{duration, size};
 
 impl fmt::Display for Settings {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { policy, rules, collateral, certificate } = self;
+        let Self { policy, rules, collateral, certificate, replication } = self;
         writeln!(out, "cache: {}", size(policy.cache_bytes))?;
         writeln!(out, "max clients: {}", policy.max_clients)?;
         writeln!(out, "durability: {}", policy.durability.name())?;
@@ -75,6 +75,13 @@ impl fmt::Display for Settings {
         }
         let (names, lifetime) = (list(&certificate.names), duration(certificate.lifetime));
         writeln!(out, "certificate: {names}, for {lifetime}")?;
+        if let Some(Replication { hosts, copies, name, failover_after }) = replication {
+            let (hosts, after) = (list(hosts), duration(*failover_after));
+            writeln!(
+                out,
+                "replication: {name} on {hosts}; {copies} copies; failover after {after}"
+            )?;
+        }
         let span = |millis| duration(Duration::from_millis(millis));
         write!(
             out,

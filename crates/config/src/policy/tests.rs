@@ -10,7 +10,12 @@ use super::*;
 const REAL: Context = Context {
     admits: Admits { simulated: false, debug: false },
     is_command: |name| matches!(name, "get" | "client|list"),
-    overrides: Overrides { default_mrenclave: None, durability: None, follows_clock_jumps: false },
+    overrides: Overrides {
+        default_mrenclave: None,
+        durability: None,
+        follows_clock_jumps: false,
+        default_ports: None,
+    },
 };
 const DEV: Context = Context {
     admits: Admits { simulated: true, debug: false },
@@ -18,6 +23,7 @@ const DEV: Context = Context {
         default_mrenclave: Some([0; 32]),
         durability: None,
         follows_clock_jumps: false,
+        default_ports: None,
     },
     ..REAL
 };
@@ -88,6 +94,7 @@ fn every_key_reaches_its_setting() {
             names: vec!["kv.example.com".into(), "::1".into()],
             lifetime: Duration::from_mins(10),
         },
+        replication: None,
     };
     assert_eq!(parse(FULL, &REAL), Ok(expected.clone()));
     assert_eq!(parse(&FULL.replace('\n', "\r"), &REAL), Ok(expected.clone()));
@@ -220,7 +227,9 @@ fn a_new_policy_allows_no_enclave_until_one_is_listed() {
 #[test]
 fn the_commented_defaults_are_the_defaults() {
     let template = Template::default().render();
-    let (settings, _example_user) = template.split_once("# [users.app]").unwrap();
+    let (before, hosts) = template.split_once("# [replication]").unwrap();
+    let settings = [before, hosts.split_once("\n\n").unwrap().1].concat();
+    let (settings, _example_user) = settings.split_once("# [users.app]").unwrap();
     let is_default = |line: &str| {
         (line.contains(" = ") || line.starts_with('['))
             && !line.contains("hex")

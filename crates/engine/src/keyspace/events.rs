@@ -1,12 +1,13 @@
-//! Keyspace notifications.
+//! Keyspace notifications, and messages for replicas.
 
 use std::sync::Arc;
 
+use sealkv_authority::Scope;
 use sealkv_commit::Ticket;
 use sealkv_policy::Notifications;
 
 use super::Keyspace;
-use crate::effect::Sink;
+use crate::effect::{Effect, Op, Sink};
 use crate::key::Key;
 use crate::shard::state::Listener;
 
@@ -36,6 +37,20 @@ impl Keyspace<'_> {
                 shard.state.notify(class, event, key, journal.as_deref_mut().map(|it| it as _))
             })
             .sum()
+    }
+
+    /// Passes a published message on to the replicas, if there are any. It then counts as a change.
+    pub fn relay(&mut self, scope: Scope, channel: &[u8], body: &[u8]) {
+        if let Some(journal) = self.journal.as_mut().filter(|journal| journal.has_followers()) {
+            let numbers = [(scope == Scope::Shard).into(), 0];
+            journal.write(Effect { op: Op::Message, numbers, strings: [channel, body] });
+            journal.note_hidden_change();
+        }
+    }
+
+    /// The sequence number at which the journal ends now, and a ticket that covers all of it.
+    pub fn journal_end(&mut self) -> Option<(u64, Ticket)> {
+        self.journal.as_mut().map(|journal| (journal.writer().sequence(), journal.fence()))
     }
 
     /// A journal ticket that covers every change, past or future, until the held shards are

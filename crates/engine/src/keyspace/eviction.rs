@@ -66,6 +66,9 @@ impl Keyspace<'_> {
             let (victims, now) =
                 (sealkv_sync::lock(&partition.victims).filter(|_| used > owner_limit), self.now());
             let (shard, journal) = self.shard_and_journal(number);
+            if shard.state.following.is_some() {
+                break;
+            }
             let freed = shard.reclaim()?
                 || victims.map_or(Ok(false), |victims| shard.evict(victims, now, journal))?;
             shard.publish(gauge);

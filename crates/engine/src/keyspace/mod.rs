@@ -65,7 +65,7 @@ impl Partition {
             now: self.time(),
             work: 0,
             unsaved_trees: Vec::new(),
-            journal: None,
+            journal: self.journal.get().map(JournalAccess::new),
         }
     }
 
@@ -87,6 +87,11 @@ impl<'s> Keyspace<'s> {
     /// The time when the shards were taken.
     pub fn now(&self) -> UnixMillis {
         self.now
+    }
+
+    /// Goes by another time, and returns the last.
+    pub fn replace_now(&mut self, now: UnixMillis) -> UnixMillis {
+        std::mem::replace(&mut self.now, now)
     }
 
     /// Holds exactly these shards. Those held before are released first, and the new ones are

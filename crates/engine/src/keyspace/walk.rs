@@ -63,10 +63,11 @@ impl Keyspace<'_> {
         self.see_all();
         let (number, now, count) =
             ((cursor >> 32) as usize, self.now(), self.partition().shard_count());
-        let visit = |key: &[u8], head: Head| {
-            if head.has_expired(now) { Ok(()) } else { visit(key, head.layout.kind()) }
-        };
         let next = if number < count {
+            let following = self.shard_at(number).state.following;
+            let visit = |key: &[u8], head: Head| {
+                if head.is_gone(now, following)? { Ok(()) } else { visit(key, head.layout.kind()) }
+            };
             self.shard_at(number).scan_bucket(db, cursor as u32, visit)?
         } else {
             None
@@ -116,8 +117,9 @@ impl Keyspace<'_> {
                         overtaken = true;
                         return Ok(ControlFlow::Break(()));
                     }
-                    let Some(found) = open(item, walk.values, now, &mut state.extent_buffer)?
-                    else {
+                    let found =
+                        open(item, walk.values, (now, state.following), &mut state.extent_buffer);
+                    let Some(found) = found.map_err(|error| VisitError(error.into()))? else {
                         return Ok(ControlFlow::Continue(()));
                     };
                     visit(found).inspect(|flow| stopped = flow.is_break()).map_err(VisitError)
@@ -217,15 +219,15 @@ impl Keyspace<'_> {
 fn open<'a>(
     item: &'a mut Item<'_>,
     value: bool,
-    now: UnixMillis,
+    (now, following): (UnixMillis, Option<UnixMillis>),
     buffer: &'a mut UnsealBuffer,
-) -> Result<Option<Found<'a>>, sealkv_secure_cache::Error> {
+) -> Result<Option<Found<'a>>> {
     if !value && item.marks() & VOLATILE == 0 {
         return Ok(Some(Found { key: item.key()?, kind: None, text: None }));
     }
     let (key, payload, cache) = item.parts()?;
     let (head, body) = Head::decode(payload);
-    Ok((!head.has_expired(now)).then(|| Found {
+    Ok((!head.is_gone(now, following)?).then(|| Found {
         key,
         kind: Some(head.layout.kind()),
         text: Text::new(head.layout, body, cache, buffer).ok(),

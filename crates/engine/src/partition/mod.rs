@@ -18,6 +18,7 @@ use crate::key::{Database, Key, SYSTEM};
 use crate::limit::Victims;
 use crate::oblivious::ObliviousDatabase;
 use crate::shard::eviction::Gauge;
+use crate::shard::state::Audience;
 use crate::shard::{Hashes, Shard};
 use crate::shards::{Shards, shard_number};
 use crate::storage::Storage;
@@ -55,6 +56,8 @@ pub struct Partition {
     pub(crate) fault: OnceLock<Fault>,
     pub(crate) journal: OnceLock<Journal>,
     pub(crate) replay: Mutex<ReplayState>,
+    pub(crate) audience: OnceLock<Arc<dyn Audience>>,
+    pub(crate) system_replays: AtomicU64,
 }
 
 /// The size of a partition.
@@ -119,7 +122,19 @@ impl Partition {
             fault: OnceLock::new(),
             journal: OnceLock::new(),
             replay: Mutex::new(ReplayState::new(budget)),
+            audience: OnceLock::new(),
+            system_replays: 0.into(),
         }
+    }
+
+    /// Has a replay tell `audience` of the messages and events that it meets.
+    pub fn set_audience(&self, audience: Arc<dyn Audience>) {
+        self.audience.get_or_init(|| audience);
+    }
+
+    /// A number that rises whenever a replay changes [`SYSTEM`].
+    pub fn system_replays(&self) -> u64 {
+        self.system_replays.load(Ordering::Relaxed)
     }
 
     /// The untrusted bytes in use, as of the last maintenance or later.

@@ -51,7 +51,10 @@ impl<'a> Entry<'a> {
     pub(crate) fn new(lookup: Lookup<'a>, context: Context<'a>, now: UnixMillis) -> Result<Self> {
         let head = lookup.payload().map(|payload| Head::decode(payload).0);
         let entry = Self { lookup, head, context };
-        if head.is_some_and(|head| head.has_expired(now)) { entry.expire() } else { Ok(entry) }
+        match head {
+            Some(head) if head.is_gone(now, entry.context.state.following)? => entry.expire(),
+            _ => Ok(entry),
+        }
     }
 
     /// The kind of value, if there is one.
@@ -192,12 +195,19 @@ impl<'a> Entry<'a> {
 
     /// Removes an expired key. `WATCH` needs no notice, because it compares the deadline itself.
     /// The removal is journaled because nothing expires during a replay. No reply waits for that,
-    /// since the clock never runs back.
+    /// since the clock never runs back. A replica only hides the key.
     #[cold]
     fn expire(mut self) -> Result<Self> {
+        if self.context.state.following.is_some() {
+            return Ok(Self { head: None, ..self });
+        }
         self.release_body()?;
         if let Some(journal) = &mut self.context.journal {
             journal.write(Effect::on(Op::Remove, self.context.key, 0, &[]));
+            // Replicas wait for it.
+            if journal.has_followers() {
+                journal.fence();
+            }
         }
         self.context.deadlines.replace(self.context.key.hash, self.deadline(), None);
         self.context.state.expired_keys += 1;

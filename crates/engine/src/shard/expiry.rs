@@ -12,6 +12,7 @@ use sealkv_hash_index::{Item, Position};
 
 use super::Shard;
 use super::deadlines::{NEVER, group_of};
+use crate::effect::{Effect, Op, Sink};
 use crate::error::{Error, Result};
 use crate::key::{Database, Key};
 use crate::payload::VOLATILE;
@@ -48,6 +49,11 @@ impl Shard {
                 self.entry(Key { db, bytes: &bytes, hash }, now, journal.as_deref_mut())?;
             }
             self.tables[db].deadlines.is_modified = false;
+        }
+        // Replicas wait for a head from after each deadline, and the key may not be found for long.
+        if let Some(journal) = journal.filter(|journal| journal.has_followers() && removed == 0) {
+            journal.write(Effect { op: Op::Mark, numbers: [0; 2], strings: [&[]; 2] });
+            journal.fence();
         }
         Ok(removed * UNSEALS_PER_EXPIRED_KEY >= opened)
     }

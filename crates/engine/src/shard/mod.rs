@@ -156,7 +156,8 @@ impl Shard {
         mut journal: Option<&mut JournalAccess<'_>>,
     ) -> Result<bool> {
         self.reclaim()?;
-        let sweeping = (0..DATABASES).try_fold(false, |more, db| {
+        let swept = if self.state.following.is_some() { 0 } else { DATABASES };
+        let sweeping = (0..swept).try_fold(false, |more, db| {
             Ok::<_, Error>(self.sweep(db, now, journal.as_deref_mut())? | more)
         })?;
         let returning = self.storage.cache.return_free_pages(now);

@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
+use sealkv_authority::{Scope, UnixMillis};
 use sealkv_commit::Ticket;
 use sealkv_policy::Notifications;
 use sealkv_secure_cache::UnsealBuffer;
 
 use super::undo_log::UndoLog;
 use super::watchers::Watchers;
-use crate::effect::Sink;
+use crate::effect::{Effect, Op, Sink};
 use crate::key::{Database, Key};
 use crate::storage::lazy_free::LazyFree;
 
@@ -23,6 +24,8 @@ pub(crate) struct ShardState {
     /// There is one only in a transaction.
     pub undo: Option<Box<UndoLog>>,
     pub expired_keys: u64,
+    /// On a replica, the time of the last recorded head. Only the primary's journal removes a key there.
+    pub following: Option<UnixMillis>,
     /// A buffer for unsealing an extent of a long string.
     pub extent_buffer: UnsealBuffer,
     /// A buffer for building a body.
@@ -34,6 +37,15 @@ pub trait Listener: Send + Sync {
     /// Returns how many subscribers were told. `ticket` returns the journal ticket that must be
     /// committed before a client may see the event. Calling it forces a commit.
     fn hear(&self, event: Event<'_>, ticket: &mut dyn FnMut() -> Ticket) -> usize;
+
+    /// Whether events of this class are published.
+    fn wants(&self, class: Notifications) -> bool;
+}
+
+/// Receives what a replay finds was published. It is called with all shards held.
+pub trait Audience: Listener {
+    /// As for [`Keyspace::relay`](crate::Keyspace::relay).
+    fn hear_message(&self, scope: Scope, channel: &[u8], body: &[u8]);
 }
 
 /// A keyspace notification: its class, its name, and the key that it is about.
@@ -47,7 +59,15 @@ impl ShardState {
         key: Key<'_>,
         mut journal: Option<&mut (dyn Sink + '_)>,
     ) -> usize {
-        let mut ticket = || journal.as_mut().map_or(0, |journal| journal.fence());
-        self.listener.as_ref().map_or(0, |listener| listener.hear((class, event, key), &mut ticket))
+        let Some(listener) = &self.listener else { return 0 };
+        // A miss is news of this host alone.
+        if let Some(journal) = journal.as_mut().filter(|journal| journal.has_followers())
+            && class != Notifications::KEY_MISS
+            && listener.wants(class)
+        {
+            journal.write(Effect::on(Op::Event, key, class.0.into(), event.as_bytes()));
+            journal.fence();
+        }
+        listener.hear((class, event, key), &mut || journal.as_mut().map_or(0, |it| it.fence()))
     }
 }

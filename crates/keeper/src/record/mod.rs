@@ -16,8 +16,8 @@ use sealkv_protocol::record::{Commit, Head, Record, Term};
 
 use embedded::Embedded;
 pub use etcd::EtcdConfig;
-pub use stored::PolicyVersion;
 use stored::Stored;
+pub use stored::{Placement, PolicyVersion};
 
 pub use crate::error::RecordError;
 use crate::error::StoreError;
@@ -48,6 +48,15 @@ pub trait Backend: Send {
     /// Stores `new` if `old` is there, and says whether it was.
     fn swap(&mut self, old: Option<&[u8]>, new: &[u8]) -> BackendResult<bool>;
 
+    /// Leaves the policy with this number for other keepers, or with none, removes it. A backend that
+    /// only one keeper can use keeps nothing.
+    fn put_policy(&mut self, _number: u64, _sealed: Option<&[u8]>) -> BackendResult<()> {
+        Ok(())
+    }
+    /// What was left under that number.
+    fn get_policy(&mut self, _number: u64) -> BackendResult<Option<Vec<u8>>> {
+        Ok(None)
+    }
     /// Takes or renews the lead, and says whether this keeper has it. Safety never depends on this.
     fn lead(&mut self) -> BackendResult<bool> {
         Ok(true)
@@ -92,7 +101,31 @@ impl RecordClient {
 
     /// The newest policy that a keeper has put in force, as of the last read or write.
     pub fn policy(&mut self) -> Result<Option<PolicyVersion>, RecordError> {
-        self.last.map_or_else(|| self.load(), Ok).map(|stored| stored.policy)
+        self.cached().map(|stored| stored.policy)
+    }
+
+    /// Where the data is, as of the last read or write.
+    pub fn placement(&mut self) -> Result<Option<&Placement>, RecordError> {
+        self.cached().map(|stored| stored.placement.as_ref())
+    }
+
+    /// The record, as of the last read or write.
+    pub(crate) fn recent(&mut self) -> Result<Record, RecordError> {
+        self.cached().map(|stored| stored.record)
+    }
+
+    /// As [`Backend::put_policy`].
+    pub(crate) fn put_policy(
+        &mut self,
+        number: u64,
+        sealed: Option<&[u8]>,
+    ) -> Result<(), RecordError> {
+        self.backend.put_policy(number, sealed).map_err(|error| self.unusable(error))
+    }
+
+    /// As [`Backend::get_policy`].
+    pub(crate) fn get_policy(&mut self, number: u64) -> Result<Option<Vec<u8>>, RecordError> {
+        self.backend.get_policy(number).map_err(|error| self.unusable(error))
     }
 
     /// Makes `new` the newest policy, if `old` still is.
@@ -108,7 +141,11 @@ impl RecordClient {
     }
 
     pub(crate) fn last_seen(&self) -> Option<Record> {
-        self.last.map(|stored| stored.record)
+        self.last.as_ref().map(|stored| stored.record)
+    }
+
+    pub(crate) fn last_placement(&self) -> Option<&Placement> {
+        self.last.as_ref()?.placement.as_ref()
     }
 
     /// Fails unless this keeper leads.
@@ -124,18 +161,39 @@ impl RecordClient {
 
     /// Raises the epoch, which fences every older enclave. Returns the record before and after.
     pub(crate) fn begin_term(&mut self, clock_cap_millis: u64) -> Result<[Record; 2], RecordError> {
-        self.update(|old| {
-            // An enclave that did not stop cleanly may have run its clock ahead by its own cap. That
-            // cap is kept, in case the new enclave ends before it has waited it out.
-            let earlier = if old.stopped { 0 } else { old.clock_cap_millis };
-            let term = Term { epoch: old.term.epoch + 1, ..old.term };
-            Ok(Record {
-                term,
-                stopped: false,
-                clock_cap_millis: clock_cap_millis.max(earlier),
-                ..old
-            })
+        self.update_stored(|old| {
+            Ok(Stored { record: next_term(old.record, clock_cap_millis), placement: None, ..old })
         })
+    }
+
+    /// The same for a replica that has applied all of `judged`. Returns none, and changes nothing, if
+    /// the record has moved on from that.
+    pub(crate) fn promote(
+        &mut self,
+        judged: Record,
+        placement: &Placement,
+        clock_cap_millis: u64,
+    ) -> Result<Option<[Record; 2]>, RecordError> {
+        let [before, after] = self.update_stored(|old| {
+            if (old.record.term, old.record.head) != (judged.term, judged.head) {
+                return Ok(old);
+            }
+            let record = next_term(old.record, clock_cap_millis);
+            Ok(Stored { record, placement: Some(placement.clone()), ..old })
+        })?;
+        Ok((before != after).then_some([before, after]))
+    }
+
+    /// Says where the data is, if `term` is the newest.
+    pub(crate) fn place(
+        &mut self,
+        term: Term,
+        placement: Option<&Placement>,
+    ) -> Result<(), RecordError> {
+        let place = |old: Stored| {
+            in_term(old.record, term).map(|_| Stored { placement: placement.cloned(), ..old })
+        };
+        self.update_stored(place).map(drop)
     }
 
     /// Fails unless `term` is the newest.
@@ -150,14 +208,23 @@ impl RecordClient {
         self.update(|old| in_term(old, term).map(raise)).map(drop)
     }
 
-    /// Records a commit, unless it or a later one is there. Returns the record before and after.
-    pub fn commit(&mut self, term: Term, commit: &Commit) -> Result<[Record; 2], RecordError> {
+    /// Records a commit and the replicas that hold it, unless it or a later one is there. Returns the
+    /// record before and after.
+    pub fn commit(
+        &mut self,
+        term: Term,
+        commit: &Commit,
+        holders: &[String],
+    ) -> Result<[Record; 2], RecordError> {
         let progress = |head: Option<Head>| head.map(|it| (it.end.sequence, it.manifest.first));
-        self.update(|old| {
+        self.update_stored(|stored| {
+            let old = in_term(stored.record, term)?;
             let is_newer = progress(commit.head) > progress(old.head)
                 || (commit.last && progress(commit.head) == progress(old.head));
-            let new = Record { head: commit.head, stopped: commit.last, ..old };
-            in_term(if is_newer { new } else { old }, term)
+            let record = Record { head: commit.head, stopped: commit.last, ..old };
+            let placement =
+                stored.placement.clone().map(|it| Placement { holders: holders.into(), ..it });
+            Ok(if is_newer { Stored { record, placement, ..stored } } else { stored })
         })
     }
 
@@ -169,7 +236,10 @@ impl RecordClient {
                 Err(RecordError::Missing(_)) => None,
                 other => Some(other?),
             };
-            let (old, policy) = (stored.map(|it| it.record), stored.and_then(|it| it.policy));
+            let (old, policy) =
+                (stored.as_ref().map(|it| it.record), stored.as_ref().and_then(|it| it.policy));
+            let placement = stored.as_ref().and_then(|it| it.placement.clone());
+            let placement = placement.map(|it| Placement { holders: Vec::new(), ..it });
             let lineage = unix_millis(SystemTime::now())
                 .max(after.max(old.map_or(0, |it| it.term.lineage)) + 1);
             let latest = old.and_then(|old| old.head).map_or(0, |head| head.unix_millis);
@@ -179,7 +249,7 @@ impl RecordClient {
                 stopped: old.is_none_or(|old| old.stopped),
                 clock_cap_millis: old.map_or(0, |old| old.clock_cap_millis),
             };
-            if self.swap(stored, Stored { record: new, policy })? {
+            if self.swap(stored.as_ref(), Stored { record: new, policy, placement })? {
                 return Ok(new);
             }
         }
@@ -197,7 +267,7 @@ impl RecordClient {
             return Err(StoreError::Exists(file));
         }
         let (record, mut etcd) = (self.load()?, etcd::open(config, store)?);
-        if !etcd.swap(None, record)? && etcd.load()? != record {
+        if !etcd.swap(None, record.clone())? && etcd.load()? != record {
             return Err(etcd.unusable("it already holds another record for this store").into());
         }
         create_file(&file, 0o600, &config.render())?;
@@ -210,40 +280,45 @@ impl RecordClient {
         &mut self,
         change: impl Fn(Record) -> Result<Record, RecordError>,
     ) -> Result<[Record; 2], RecordError> {
-        let changed =
-            self.update_stored(|old| Ok(Stored { record: change(old.record)?, ..old }))?;
-        Ok(changed.map(|stored| stored.record))
+        self.update_stored(|old| Ok(Stored { record: change(old.record)?, ..old }))
     }
 
     fn update_stored(
         &mut self,
         change: impl Fn(Stored) -> Result<Stored, RecordError>,
-    ) -> Result<[Stored; 2], RecordError> {
+    ) -> Result<[Record; 2], RecordError> {
         // A swap from the cached value saves a read. If it fails, or there is nothing to swap, the
         // cache may be stale, so the record is read again.
-        if let Some((old, Ok(new))) = self.last.map(|old| (old, change(old)))
+        if let Some(old) = self.last.take()
+            && let Ok(new) = change(old.clone())
             && new != old
-            && self.swap(Some(old), new)?
+            && self.swap(Some(&old), new.clone())?
         {
-            return Ok([old, new]);
+            return Ok([old.record, new.record]);
         }
         loop {
             let old = self.load()?;
-            let new = change(old)?;
-            if new == old || self.swap(Some(old), new)? {
-                return Ok([old, new]);
+            let new = change(old.clone())?;
+            let records = [old.record, new.record];
+            if new == old || self.swap(Some(&old), new)? {
+                return Ok(records);
             }
         }
+    }
+
+    fn cached(&mut self) -> Result<&Stored, RecordError> {
+        let stored = self.last.take().map_or_else(|| self.load(), Ok)?;
+        Ok(self.last.insert(stored))
     }
 
     fn load(&mut self) -> Result<Stored, RecordError> {
         self.last = None;
         let bytes = self.backend.get().map_err(|error| self.unusable(error))?;
         let stored = Stored::decode(&bytes.ok_or_else(|| RecordError::Missing(self.name()))?);
-        stored.inspect(|&stored| self.last = Some(stored)).map_err(|error| self.unusable(error))
+        stored.inspect(|it| self.last = Some(it.clone())).map_err(|error| self.unusable(error))
     }
 
-    fn swap(&mut self, old: Option<Stored>, new: Stored) -> Result<bool, RecordError> {
+    fn swap(&mut self, old: Option<&Stored>, new: Stored) -> Result<bool, RecordError> {
         self.last = None;
         let swapped = self.backend.swap(old.map(Stored::encode).as_deref(), &new.encode());
         swapped.inspect(|&done| self.last = done.then_some(new)).map_err(|it| self.unusable(it))
@@ -254,7 +329,15 @@ impl RecordClient {
     }
 }
 
-fn in_term(record: Record, term: Term) -> Result<Record, RecordError> {
+/// An enclave that did not stop cleanly may have run its clock ahead by its own cap. That cap is kept,
+/// in case the new enclave ends before it has waited it out.
+fn next_term(old: Record, clock_cap_millis: u64) -> Record {
+    let earlier = if old.stopped { 0 } else { old.clock_cap_millis };
+    let term = Term { epoch: old.term.epoch + 1, ..old.term };
+    Record { term, stopped: false, clock_cap_millis: clock_cap_millis.max(earlier), ..old }
+}
+
+pub(crate) fn in_term(record: Record, term: Term) -> Result<Record, RecordError> {
     let fenced = RecordError::Fenced { enclave: term, record: record.term };
     (record.term == term).then_some(record).ok_or(fenced)
 }

@@ -33,8 +33,21 @@ fn a_keeper_that_another_has_overtaken_records_nothing() {
     let [mut old, mut new] = [(); 2].map(|()| RecordClient::at(backend.clone()));
     let term = old.begin_term(100).unwrap()[1].term;
     let [_, record] = new.begin_term(100).unwrap();
-    assert!(matches!(old.commit(term, &commit(10, false)), Err(RecordError::Fenced { .. })));
+    assert!(matches!(old.commit(term, &commit(10, false), &[]), Err(RecordError::Fenced { .. })));
     assert_eq!(new.read().unwrap(), record);
+}
+
+#[test]
+fn a_replica_is_not_promoted_once_the_record_has_moved_past_what_it_has() {
+    let dir = tempfile::tempdir().unwrap();
+    RecordClient::create(dir.path()).unwrap();
+    let mut client = RecordClient::at(Embedded::at(dir.path().join(EMBEDDED_FILE)));
+    let placement = Placement { primary: "b:2".into(), holders: Vec::new(), copies: 2 };
+    let [_, judged] = client.begin_term(100).unwrap();
+    let [_, newer] = client.commit(judged.term, &commit(10, false), &[]).unwrap();
+    assert_eq!(client.promote(judged, &placement, 100).unwrap(), None);
+    assert!(client.promote(newer, &placement, 100).unwrap().is_some());
+    assert!(client.check(judged.term).is_err());
 }
 
 #[test]
@@ -48,7 +61,7 @@ fn a_head_only_moves_on_and_only_in_the_newest_term() {
     let mut client = open();
     let old = client.begin_term(2_000).unwrap()[1].term;
     for sequence in [10, 10, 30, 20] {
-        client.commit(old, &commit(sequence, false)).unwrap();
+        client.commit(old, &commit(sequence, false), &[]).unwrap();
     }
     drop(client);
     let mut client = open();
@@ -56,10 +69,10 @@ fn a_head_only_moves_on_and_only_in_the_newest_term() {
     assert_eq!((before.stopped, after.head), (false, commit(30, false).head));
     assert_eq!(after.clock_cap_millis, 2_000);
     for sequence in [30, 40] {
-        let refused = client.commit(old, &commit(sequence, false));
+        let refused = client.commit(old, &commit(sequence, false), &[]);
         assert!(matches!(refused, Err(RecordError::Fenced { .. })));
     }
-    assert!(client.commit(after.term, &commit(30, true)).unwrap()[1].stopped);
+    assert!(client.commit(after.term, &commit(30, true), &[]).unwrap()[1].stopped);
 
     let restored = client.restore(commit(10, false).head, 0).unwrap();
     assert!(restored.term > after.term && client.check(after.term).is_err());
@@ -73,7 +86,14 @@ fn every_format_of_the_record_opens_and_can_be_changed() {
     let fields = (fields.replacen('H', &"01".repeat(32), 2)).replace('H', &"02".repeat(32));
     let second = format!("02{fields}09{}", "03".repeat(32));
     let version = PolicyVersion { number: 9, digest: [3; 32] };
-    for (stored, policy) in [(format!("01{fields}"), None), (second, Some(version))] {
+    let third = format!("03{fields}0109{}03613a310103623a3202", "03".repeat(32));
+    let placement = Placement { primary: "a:1".into(), holders: vec!["b:2".into()], copies: 2 };
+    let formats = [
+        (format!("01{fields}"), None, None),
+        (second, Some(version), None),
+        (third, Some(version), Some(&placement)),
+    ];
+    for (stored, policy, placement) in formats {
         let dir = tempfile::tempdir().unwrap();
         let mut backend = Embedded::at(dir.path().join(EMBEDDED_FILE));
         backend.swap(None, &hex::decode(stored).unwrap()).unwrap();
@@ -81,7 +101,8 @@ fn every_format_of_the_record_opens_and_can_be_changed() {
         let expected =
             Record { term, head: commit(30, true).head, stopped: true, clock_cap_millis: 2_000 };
         assert_eq!((client.read().unwrap(), client.policy().unwrap()), (expected, policy));
-        client.commit(term, &commit(40, false)).unwrap();
+        assert_eq!(client.placement().unwrap(), placement);
+        client.commit(term, &commit(40, false), &[]).unwrap();
         client.restore(None, 0).unwrap();
         assert_eq!((client.read().unwrap().head, client.policy().unwrap()), (None, policy));
     }
@@ -91,8 +112,8 @@ fn every_format_of_the_record_opens_and_can_be_changed() {
 fn a_newer_format_of_the_record_is_refused_by_its_number() {
     let dir = tempfile::tempdir().unwrap();
     let mut backend = Embedded::at(dir.path().join(EMBEDDED_FILE));
-    backend.swap(None, &[3, 0]).unwrap();
-    assert!(RecordClient::at(backend).read().unwrap_err().to_string().contains("it has format 3"));
+    backend.swap(None, &[4, 0]).unwrap();
+    assert!(RecordClient::at(backend).read().unwrap_err().to_string().contains("it has format 4"));
 }
 
 #[test]
@@ -106,4 +127,23 @@ fn a_policy_version_replaces_only_the_one_that_its_keeper_saw() {
     quick.replace_policy(None, first).unwrap();
     slow.replace_policy(seen, second).unwrap();
     assert_eq!(slow.policy().unwrap(), Some(first));
+}
+
+#[test]
+fn a_promotion_takes_place_only_from_the_record_that_was_judged() {
+    let dir = tempfile::tempdir().unwrap();
+    RecordClient::create(dir.path()).unwrap();
+    let backend = Arc::new(Mutex::new(Embedded::at(dir.path().join(EMBEDDED_FILE))));
+    let [mut slow, mut quick] = [(); 2].map(|()| RecordClient::at(backend.clone()));
+    let term = quick.begin_term(100).unwrap()[1].term;
+    let placement = Placement { primary: "b:2".into(), holders: Vec::new(), copies: 2 };
+    let judged = slow.read().unwrap();
+    let [_, moved] = quick.commit(term, &commit(10, false), &[]).unwrap();
+    assert_eq!(slow.promote(judged, &placement, 100).unwrap(), None);
+
+    let [_, after] = slow.promote(moved, &placement, 100).unwrap().unwrap();
+    assert_eq!((after.term.epoch, after.head), (term.epoch + 1, moved.head));
+    assert_eq!(quick.promote(moved, &placement, 100).unwrap(), None);
+    assert!(matches!(quick.place(term, None), Err(RecordError::Fenced { .. })));
+    assert_eq!(quick.placement().unwrap(), Some(&placement));
 }

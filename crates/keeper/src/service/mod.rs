@@ -1,11 +1,11 @@
 //! Runs a [`Keeper`] on tokio.
 //!
 //! By default every client request waits for a round trip to the keeper. So one thread reads the
-//! enclave's message, updates the record and replies, with no hand-off: the state machine has a
-//! blocking thread to itself, and waits on its socket through a single-threaded runtime there.
+//! enclaves' messages, updates the record and replies, with no hand-off: the state machine has a
+//! blocking thread to itself, and waits on its sockets through a single-threaded runtime there.
 //!
 //! The status file and the shutdown are tasks on the caller's runtime. They keep working while the
-//! state machine is blocked on the record or on Intel's collateral service.
+//! state machine is blocked on the record.
 
 mod clock;
 mod socket;
@@ -27,25 +27,24 @@ use crate::status::{self, SharedStatus, StoreInfo};
 use crate::store::Store;
 use system::System;
 
-/// How long a keeper has to stop. It takes less, unless a connection attempt or the record hangs.
+/// How long a keeper has to stop. It takes less, unless the record hangs.
 const STOP_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// A keeper for the enclave at one address.
+/// A keeper for one store.
 pub struct Service {
     keeper: Keeper,
-    address: String,
 }
 
 impl Service {
     /// Locks the owner's folder, reads its policy, and starts to write the status file in `dir`.
     /// It blocks, so it must not be called from a task.
     ///
-    /// `address` is the host's `HOST:PORT`. See [`Context`] for `is_command`.
+    /// `address` is as for [`Keeper::new`]. See [`Context`] for `is_command`.
     pub fn open(
         runtime: &Handle,
         store: Store,
         dir: &Path,
-        address: &str,
+        address: Option<String>,
         is_command: fn(&str) -> bool,
         overrides: Overrides,
     ) -> Result<Self, StoreError> {
@@ -54,12 +53,16 @@ impl Service {
         let (lock, record) = (store.lock()?, store.open_record()?);
         let context = Context { admits, is_command, overrides };
         let system = System::new(store, context, lock, runtime.clone());
-        let keeper =
-            Keeper::new(credentials, record, Box::new(system.map_err(StoreError::Runtime)?))?;
+        let keeper = Keeper::new(
+            credentials,
+            record,
+            Box::new(system.map_err(StoreError::Runtime)?),
+            address,
+        )?;
 
-        let info = StoreInfo { id, address: address.into(), is_real: admits.is_real() };
+        let info = StoreInfo { id, is_real: admits.is_real() };
         runtime.spawn(status::file::publish(dir.into(), info, keeper.status()));
-        Ok(Self { keeper, address: address.into() })
+        Ok(Self { keeper })
     }
 
     /// The keeper's status, which it updates after each step.
@@ -70,12 +73,12 @@ impl Service {
     /// Provisions the enclave in one attempt, for a caller that would rather fail than retry. It
     /// blocks, so it must not be called from a task.
     pub fn provision(&mut self) -> Result<(), Interruption> {
-        self.keeper.provision(&self.address)
+        self.keeper.provision()
     }
 
-    /// Serves the enclave until `stop` completes, and then [leaves](Keeper::leave).
+    /// Serves the enclaves until `stop` completes, and then [leaves](Keeper::leave).
     pub async fn run(self, stop: impl Future<Output = ()>) {
-        let Self { mut keeper, address } = self;
+        let Self { mut keeper } = self;
         let should_stop = Arc::new(AtomicBool::new(false));
         let is_stopping = Arc::clone(&should_stop);
         let state_machine = task::spawn_blocking(move || {
@@ -83,7 +86,7 @@ impl Service {
                 if is_stopping.load(Ordering::Relaxed) {
                     keeper.leave();
                 }
-                keeper.step(&address);
+                keeper.step();
             }
         });
         let overdue = async {

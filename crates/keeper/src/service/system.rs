@@ -3,7 +3,6 @@
 use std::cell::RefCell;
 use std::fs::File;
 use std::io;
-use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use sealkv_config::policy::{Context, Settings};
@@ -11,12 +10,13 @@ use sealkv_config::watched::WatchedFile;
 use sealkv_config::{Document, FileError};
 use sealkv_protocol::message::DataKey;
 use sealkv_verifier::Socket;
-use tokio::runtime::{Builder, Handle, Runtime};
+use tokio::runtime::Handle;
 
 use super::clock::Clock;
-use super::socket::TokioSocket;
+use super::socket::Sockets;
 use crate::environment::Environment;
 use crate::policy_base::PolicyBase;
+use crate::request::FailoverRequest;
 use crate::store::Store;
 
 pub(super) struct System {
@@ -24,8 +24,7 @@ pub(super) struct System {
     context: Context,
     policy: RefCell<WatchedFile>,
     clock: Option<Clock>,
-    /// For the socket and the timers. It has no thread: the keeper's own drives it while it waits.
-    local: Arc<Runtime>,
+    sockets: RefCell<Sockets>,
     background: Handle,
     _folder_lock: File,
 }
@@ -35,7 +34,7 @@ impl System {
         Ok(Self {
             policy: WatchedFile::at(store.policy_file()).into(),
             clock: (!context.overrides.follows_clock_jumps).then(Clock::default),
-            local: Builder::new_current_thread().enable_all().build()?.into(),
+            sockets: Sockets::new()?.into(),
             store,
             context,
             background,
@@ -57,8 +56,8 @@ impl Environment for System {
         self.clock.as_ref()?.read().1
     }
 
-    fn sleep(&self, duration: Duration) {
-        self.local.block_on(async { tokio::time::sleep(duration).await });
+    fn wait(&self, duration: Duration) {
+        self.sockets.borrow_mut().wait(duration);
     }
 
     fn spawn_blocking(&self, work: Box<dyn FnOnce() + Send>) {
@@ -66,11 +65,15 @@ impl Environment for System {
     }
 
     fn connect(&self, address: &str) -> io::Result<Box<dyn Socket>> {
-        Ok(Box::new(TokioSocket::connect(&self.local, address)?))
+        Ok(Box::new(self.sockets.borrow_mut().connect(address)))
     }
 
     fn policy(&self) -> Result<Option<Document>, FileError> {
         self.policy.borrow_mut().read()
+    }
+
+    fn save_policy(&self, text: &str) -> io::Result<()> {
+        self.store.save_policy(text)
     }
 
     fn settings(&self, policy: &Document) -> Result<Settings, FileError> {
@@ -83,6 +86,10 @@ impl Environment for System {
 
     fn save_policy_base(&self, base: PolicyBase) -> io::Result<()> {
         base.write(self.store.folder())
+    }
+
+    fn take_request(&self) -> Option<FailoverRequest> {
+        FailoverRequest::take(self.store.folder())
     }
 
     fn data_keys(&self) -> Result<Vec<DataKey>, FileError> {

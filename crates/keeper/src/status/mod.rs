@@ -1,6 +1,7 @@
 //! What a keeper knows of its store, for the owner's monitoring. No decision depends on it.
 
 pub mod file;
+mod gather;
 mod report;
 
 use std::sync::{Arc, Mutex, PoisonError};
@@ -11,8 +12,9 @@ use sealkv_protocol::message::Figures;
 use sealkv_protocol::record::Record;
 use sealkv_verifier::Quote;
 
+use crate::error::{Interruption, RecordError};
 pub(crate) use report::StoreInfo;
-pub use report::{Attestation, Journal, Memory, Report};
+pub use report::{Attestation, Copies, HostReport, Journal, Memory, Report};
 
 /// No step of a keeper takes this long, even if Intel's collateral service is slow.
 pub const STUCK_AFTER: Duration = Duration::from_mins(2);
@@ -31,7 +33,13 @@ pub struct Status {
     pub state: State,
     /// Why it last had to start over, until it has a session again.
     pub interruption: Option<String>,
-    /// The enclave with which it has a session.
+    /// The address of the primary, or of the one host.
+    pub address: String,
+    /// Each host, if the policy lists any.
+    pub hosts: Vec<HostReport>,
+    /// How many of them hold each write.
+    pub copies: Option<Copies>,
+    /// The primary's enclave, if it has a session with that.
     pub enclave: Option<EnclaveStatus>,
     /// The record, as last read or written.
     pub record: Option<Record>,
@@ -90,6 +98,8 @@ pub struct Counts {
     pub policy_changes: u64,
     /// Commits recorded.
     pub commits: u64,
+    /// Replicas that were made the primary.
+    pub promotions: u64,
 }
 
 impl SharedStatus {
@@ -97,16 +107,24 @@ impl SharedStatus {
     pub fn read(&self) -> Status {
         self.0.lock().unwrap_or_else(PoisonError::into_inner).clone()
     }
-
-    pub(crate) fn update(&self, change: impl FnOnce(&mut Status)) {
-        change(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner));
-    }
 }
 
 impl State {
     /// Every state.
     pub const ALL: [Self; 5] =
         [Self::Connecting, Self::Standby, Self::Refused, Self::Starting, Self::Serving];
+
+    /// What a keeper is doing after this, as far as one host goes.
+    pub(crate) fn after(interruption: &Interruption) -> Self {
+        match interruption {
+            Interruption::Record(RecordError::Standby) => Self::Standby,
+            Interruption::Rejected(_) | Interruption::Protocol(_) | Interruption::Ineligible(_) => {
+                Self::Refused
+            }
+            other if other.is_refusal() => Self::Refused,
+            _ => Self::Connecting,
+        }
+    }
 
     /// Its name in `sealkv status` and in metrics.
     pub fn name(self) -> &'static str {

@@ -11,7 +11,7 @@ use super::{EnclaveStatus, Status, unix_seconds};
 pub struct Report {
     /// The store's id, in hex.
     pub store: String,
-    /// The host's address.
+    /// The primary's address, or the one host's.
     pub address: String,
     /// When the keeper last took a step.
     pub updated: u64,
@@ -35,6 +35,45 @@ pub struct Report {
     pub memory: Option<Memory>,
     /// Connected clients.
     pub clients: Option<u64>,
+    /// Each host, if the policy lists any.
+    pub hosts: Vec<HostReport>,
+    /// How many of them hold each write.
+    pub copies: Option<Copies>,
+}
+
+/// One host of a store with replicas.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct HostReport {
+    /// Its `HOST:PORT`.
+    pub address: String,
+    /// One of [`Self::ROLES`].
+    pub role: String,
+    /// The bytes of journal that are recorded, and that it has yet to apply.
+    pub lag_bytes: Option<u64>,
+    /// How far it has come with copying and applying the data, while it loads.
+    pub loaded_percent: Option<u8>,
+    /// Its image's measurement, in hex.
+    pub mrenclave: Option<String>,
+    /// What holds it up.
+    pub reason: Option<String>,
+}
+
+/// How many hosts hold each write, the primary among them.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Copies {
+    /// The policy's count.
+    pub wanted: usize,
+    /// It is less while hosts that were added are still loading.
+    pub in_force: usize,
+}
+
+#[allow(missing_docs, reason = "each name says it")]
+impl HostReport {
+    pub const PRIMARY: &str = "primary";
+    pub const REPLICA: &str = "replica";
+    pub const LOADING: &str = "loading";
+    pub const DOWN: &str = "down";
+    pub const ROLES: [&str; 4] = [Self::PRIMARY, Self::REPLICA, Self::LOADING, Self::DOWN];
 }
 
 /// Evidence that has passed.
@@ -91,7 +130,6 @@ pub struct Memory {
 /// What stays the same while a keeper runs.
 pub(crate) struct StoreInfo {
     pub id: String,
-    pub address: String,
     pub is_real: bool,
 }
 
@@ -102,7 +140,7 @@ impl Report {
         let head = status.record.and_then(|record| record.head);
         Self {
             store: store.id.clone(),
-            address: store.address.clone(),
+            address: status.address.clone(),
             updated: unix_seconds(status.updated.unwrap_or_else(std::time::SystemTime::now)),
             state: status.state.name().into(),
             protected: store.is_real,
@@ -129,6 +167,8 @@ impl Report {
             }),
             clients: figures.map(|figures| figures.connections),
             reason: status.interruption,
+            hosts: status.hosts,
+            copies: status.copies,
         }
     }
 }

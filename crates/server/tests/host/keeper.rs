@@ -7,10 +7,13 @@ use rcgen::{CertificateParams, Issuer, PublicKeyData, SerialNumber, SignatureAlg
 use rustls::server::ParsedCertificate;
 use sealkv_attest::{EVIDENCE_NAME, Key};
 use sealkv_policy::Policy;
-use sealkv_protocol::message::{self, DataKey, Nonce, ToEnclave, ToKeeper};
+use sealkv_protocol::message::{self, DataKey, Nonce, Source, ToEnclave, ToKeeper};
 use sealkv_protocol::record::{Commit, Record, Term};
 
 use super::{Host, Id, tls};
+
+/// What a replica shows its primary.
+pub const PASS: [u8; 16] = [3; 16];
 
 pub struct Keeper {
     pub key: Rc<Key>,
@@ -24,6 +27,8 @@ pub struct Keeper {
     pub silent: bool,
     /// It leaves only commits unanswered.
     pub records_nothing: bool,
+    /// It makes a replica of a new enclave.
+    pub wants_replica: bool,
     /// The challenge that awaits an answer.
     pub challenge: Option<Nonce>,
     /// All else that the enclave has said, but for its progress.
@@ -31,6 +36,8 @@ pub struct Keeper {
     /// The commit that awaits recording.
     commit: Option<Commit>,
     term: Option<Term>,
+    /// The last record that a replica was sent.
+    followed: Option<Record>,
 }
 
 impl Keeper {
@@ -45,10 +52,12 @@ impl Keeper {
             link: None,
             silent: false,
             records_nothing: false,
+            wants_replica: false,
             challenge: None,
             heard: Vec::new(),
             commit: None,
             term: None,
+            followed: None,
         }
     }
 
@@ -58,21 +67,31 @@ impl Keeper {
         Self { key, time: self.time, record, data_keys: self.data_keys.clone(), ..Self::new() }
     }
 
-    fn begin_term(&mut self) -> ToEnclave {
+    pub fn begin_term(&mut self) -> ToEnclave {
         let old = self.record.get();
         let record = Record { term: Term { epoch: old.term.epoch + 1, ..old.term }, ..old };
         self.record.set(record);
-        self.term = Some(record.term);
+        (self.term, self.followed) = (Some(record.term), None);
         ToEnclave::Start { record, not_before_millis: 0 }
+    }
+
+    pub fn follow(record: Record) -> ToEnclave {
+        ToEnclave::Follow {
+            record,
+            source: Some(Source { address: "primary:1".into(), pass: PASS }),
+        }
     }
 
     fn answer(&mut self) -> Option<ToEnclave> {
         let (record, unix_millis) = (self.record.get(), self.time);
+        if self.followed.is_some_and(|old| old != record) {
+            return Some(Self::follow(*self.followed.insert(record)));
+        }
         let answer = match self.commit.take_if(|_| !self.records_nothing) {
             Some(commit) => ToEnclave::Committed(commit),
             None => ToEnclave::Heartbeat { nonce: self.challenge.take()?, unix_millis },
         };
-        if self.term != Some(record.term) {
+        if self.term != Some(record.term) && self.followed.is_none() {
             return Some(ToEnclave::Fenced);
         } else if let ToEnclave::Committed(commit) = answer {
             self.record.set(Record { head: commit.head, ..record });
@@ -144,7 +163,10 @@ impl Host {
         while let Ok(Some((message, len))) = message::decode(&peer.plaintext) {
             peer.plaintext.drain(..len);
             if message == (ToKeeper::Provisioned { term: None }) {
-                start = Some(keeper.begin_term());
+                start = Some(match keeper.wants_replica {
+                    true => Keeper::follow(*keeper.followed.insert(keeper.record.get())),
+                    false => keeper.begin_term(),
+                });
             }
             match message {
                 ToKeeper::Challenge(nonce) => keeper.challenge = Some(nonce),

@@ -19,7 +19,8 @@ use sealkv_policy::{Durability, Policy, User};
 use sealkv_server::{MIN_HEAP_SIZE, Platform, Server, Worker};
 use sealkv_testkit::{Value, encode};
 
-pub use keeper::Keeper;
+#[allow(unused_imports, reason = "each test target uses a part")]
+pub use keeper::{Keeper, PASS};
 pub use sealkv_testkit::Peer;
 pub use tls::tls;
 
@@ -76,6 +77,7 @@ impl Host {
             keeper: sha256(keeper.key.spki()),
             workers: workers as u16,
             memory_limit: None,
+            process_id: 0,
         };
         // Each thread's generator can be seeded, so a failure replays.
         let platform = Platform {

@@ -17,6 +17,7 @@ mod messages;
 mod oblivious;
 mod pipelines;
 mod provisioning;
+mod replicas;
 mod rollback;
 mod scripts;
 mod senseless;

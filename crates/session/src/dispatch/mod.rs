@@ -9,7 +9,7 @@ mod waiters;
 
 use sealkv_authority::{Admitted, Fresh};
 use sealkv_commands::arguments::database;
-use sealkv_commands::failure::{DISK_FULL, Failure, KEY_TOO_LONG, Outcome, wrong_arity};
+use sealkv_commands::failure::{Failure, KEY_TOO_LONG, Outcome, wrong_arity};
 use sealkv_commands::spec::{Flags, flag};
 use sealkv_commands::{Output, oblivious};
 use sealkv_engine::{Database, Error, Keyspace, MAX_KEY_LEN, Partition, Shards};
@@ -95,11 +95,12 @@ impl Dispatcher<'_, '_> {
             return Err(errors::busy(program));
         }
         // An oblivious database journals its reads, and must not refuse only its writes.
-        if self.shared.committer.is_disk_full()
-            && (command.has(flag::WRITE)
+        if let Some(refusal) = self.shared.committer.write_refusal()
+            && admitted.may_write()
+            && (command.has(self.shared.journaled())
                 || oblivious::applies(partition, self.state.coming_db(), command))
         {
-            return Err(DISK_FULL);
+            return Err(errors::write_refused(refusal));
         }
         if self.state.subscriptions.is_some()
             && protocol == Protocol::Resp2
@@ -122,6 +123,12 @@ impl Dispatcher<'_, '_> {
             sealkv_authority::admit(request, fresh, login, self.state.db).map_err(|denial| {
                 errors::denied(denial, command.name, login, &self.shared.committer)
             })?;
+        if !admitted.may_write()
+            && request.row.profile.needs_lease
+            && oblivious::applies(self.keyspace.partition(), self.state.coming_db(), command)
+        {
+            return Err(errors::OBLIVIOUS_ON_REPLICA);
+        }
         if request.args.parts().0.len() > MAX_KEY_LEN
             && command.keys(request.args).any(|(key, _)| key.len() > MAX_KEY_LEN)
         {
@@ -179,7 +186,7 @@ impl Dispatcher<'_, '_> {
             return Ok(());
         }
         let result = self.keyspace.make_room();
-        self.state.is_disk_full = self.shared.committer.is_disk_full();
+        self.state.write_refusal = self.shared.committer.write_refusal();
         self.state.over_limit =
             result.err().filter(|it| matches!(it, Error::OverLimit | Error::OutOfMemory));
         // A script is refused only once it writes.

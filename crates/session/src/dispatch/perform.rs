@@ -9,7 +9,7 @@ use sealkv_resp::Reply;
 
 use super::Dispatcher;
 use crate::errors::NO_LOGIN;
-use crate::limits::{SHORT_REPLY_LEN, STEPS_PER_EFFORT};
+use crate::limits::{SHORT_REPLY_LEN, STEPS_PER_EFFORT, UNDECIDED_MILLIS};
 use crate::state::Blocked;
 use crate::stats::{Count, Total};
 use crate::table::{Handler, Request};
@@ -168,6 +168,21 @@ impl<'s> Dispatcher<'_, 's> {
                 }
                 Err(error) => Err(error.into()),
             };
+        }
+        let is_undecided = |it: &Outcome| matches!(it, Err(Failure::Engine(Error::Undecided)));
+        let may_wait = !self.state.is_atomic() && matches!(request.row.handler, Handler::Data(_));
+        if may_wait && is_undecided(&outcome) {
+            // It keeps its first time, or it could wait for one key after another.
+            let (time, since) =
+                *self.state.undecided.get_or_insert((self.keyspace.now(), self.state.active));
+            let now = self.keyspace.replace_now(time);
+            out.roll_back(start);
+            outcome = self.run(request, admitted, out);
+            self.keyspace.replace_now(now);
+            if is_undecided(&outcome) && self.state.active - since < UNDECIDED_MILLIS {
+                self.state.blocked = Some(Blocked::Paused);
+                return out.roll_back(start);
+            }
         }
         let changes = flag::WRITE | flag::NOT_QUEUED | flag::PUSHES | flag::RUNS_SCRIPT;
         let why = match (outcome, out.check()) {

@@ -54,6 +54,7 @@ fn hello(cx: &mut Context<'_, '_>) -> Outcome {
         set_name(cx, name)?;
     }
 
+    let role = if cx.admitted.may_write() { "master" } else { "replica" };
     let out = &mut *cx.out;
     out.protocol = protocol;
     out.map(7);
@@ -61,7 +62,7 @@ fn hello(cx: &mut Context<'_, '_>) -> Outcome {
     out.integer(protocol as i64);
     out.bulk(b"id");
     out.integer(cx.state.registration.id as i64);
-    out.bulks(["mode", "standalone", "role", "master", "modules"]);
+    out.bulks(["mode", "standalone", "role", role, "modules"]);
     out.array(0);
     Ok(())
 }

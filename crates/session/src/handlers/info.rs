@@ -25,7 +25,7 @@ const SECTIONS: &[(&str, Section)] = &[
     ("Memory", memory),
     ("Persistence", persistence),
     ("Stats", stats),
-    ("Replication", |fields, _, _| fields.all(&[("role", &"master"), ("connected_slaves", &0)])),
+    ("Replication", replication),
     ("Cache", cache),
     ("Commandstats", command_stats),
     ("Cluster", |fields, _, _| fields.all(&[("cluster_enabled", &0)])),
@@ -58,7 +58,8 @@ fn info(cx: &mut Context<'_, '_>) -> Outcome {
         .iter()
         .filter(|(name, _)| all || named(name) || (default && *name != "Commandstats"));
     // A reply that shows the data waits for the disk, and these must be there when it is stuck.
-    let is_plain = sections.clone().all(|(name, _)| ["Server", "Persistence"].contains(name));
+    let is_plain =
+        sections.clone().all(|(name, _)| ["Server", "Persistence", "Replication"].contains(name));
     let stats = if is_plain { Stats::default() } else { cx.keyspace.stats() };
     let mut fields = Fields(String::new());
     for (name, section) in sections {
@@ -81,6 +82,7 @@ fn server(fields: &mut Fields, cx: &Context<'_, '_>, _: &Stats) {
         ("store_id", &format_args!("{:032x}", u128::from_be_bytes(shared.committer.store()))),
         ("data_key_generation", &shared.committer.key_generation()),
         ("arch_bits", &64),
+        ("process_id", &shared.process_id),
         ("tcp_port", &local.map_or(0, |address| address.port())),
         ("workers", &shared.workers),
         ("shards", &cx.keyspace.partition().shard_count()),
@@ -173,6 +175,37 @@ fn stats(fields: &mut Fields, cx: &Context<'_, '_>, stats: &Stats) {
         ("client_output_buffer_limit_disconnections", &broker.dropped.load(Relaxed)),
         ("total_error_replies", &sums.total(Total::ErrorReplies)),
     ]);
+}
+
+fn replication(fields: &mut Fields, cx: &Context<'_, '_>, _: &Stats) {
+    let (roster, offset) = (cx.shared.authority.role.roster(), cx.shared.committer.recorded());
+    let roster = roster.as_deref();
+    if cx.admitted.may_write() {
+        let replicas = roster.iter().flat_map(|it| it.replicas()).filter(|host| host.is_up);
+        fields.all(&[("role", &"master"), ("connected_slaves", &replicas.clone().count())]);
+        for (number, host) in replicas.enumerate() {
+            let ((name, port), held) = (host.name_and_port(), host.held.min(offset));
+            let state = format_args!("ip={name},port={port},state=online,offset={held}");
+            fields.all(&[(&format!("slave{number}"), &state)]);
+        }
+    } else {
+        let primary = roster.and_then(|roster| roster.hosts.get(roster.primary));
+        let (name, port) = primary.map_or(("?", "0"), |host| host.name_and_port());
+        fields.all(&[
+            ("role", &"slave"),
+            ("master_host", &name),
+            ("master_port", &port),
+            ("master_link_status", &if primary.is_some_and(|it| it.is_up) { "up" } else { "down" }),
+            ("master_sync_in_progress", &0),
+            ("slave_repl_offset", &offset),
+            ("slave_read_only", &1),
+            ("connected_slaves", &0),
+        ]);
+    }
+    let store = u128::from_be_bytes(cx.shared.committer.store());
+    fields
+        .all(&[("master_replid", &format_args!("{store:040x}")), ("master_repl_offset", &offset)]);
+    fields.all(&[("copies", &roster.map_or(1, |roster| roster.copies))]);
 }
 
 fn command_stats(fields: &mut Fields, cx: &Context<'_, '_>, _: &Stats) {

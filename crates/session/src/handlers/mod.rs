@@ -10,7 +10,9 @@ mod info;
 mod introspection;
 mod persistence;
 mod pubsub;
+mod replication;
 mod scripts;
+mod sentinel;
 mod slow_log;
 mod transaction;
 
@@ -37,6 +39,8 @@ pub(crate) const GROUPS: Groups<SessionHandler> = &[
     ("connection", client::COMMANDS),
     ("server", info::COMMANDS),
     ("server", persistence::COMMANDS),
+    ("server", replication::COMMANDS),
+    ("server", sentinel::COMMANDS),
     ("server", config::COMMANDS),
     ("server", slow_log::COMMANDS),
     ("server", introspection::COMMANDS),

@@ -2,6 +2,7 @@
 
 use sealkv_authority::Scope::{self, Channel, Pattern, Shard};
 use sealkv_authority::glob::Effort;
+use sealkv_policy::roster::SENTINEL_CHANNELS;
 use sealkv_resp::Header;
 
 use super::prelude::*;
@@ -26,8 +27,8 @@ pub(super) const SUBCOMMANDS: &[Command] = &[
 
 #[rustfmt::skip]
 pub(super) const COMMANDS: &[Command] = &Command::all_in(Category::PubSub, [
-    Command::new("publish", 3, FAST | CHANNELS, &[], |cx| publish(cx, Channel), "channel message"),
-    Command::new("spublish", 3, FAST | CHANNELS | SHARD_CHANNELS, &[], |cx| publish(cx, Shard), "channel message"),
+    Command::new("publish", 3, FAST | PUBLISHES | CHANNELS, &[], |cx| publish(cx, Channel), "channel message"),
+    Command::new("spublish", 3, FAST | PUBLISHES | CHANNELS | SHARD_CHANNELS, &[], |cx| publish(cx, Shard), "channel message"),
     Command::new("subscribe", -2, LISTENING | CHANNELS, &[], |cx| subscribe(cx, Channel), "channel..."),
     Command::new("psubscribe", -2, LISTENING | CHANNELS | PATTERNS, &[], |cx| subscribe(cx, Pattern), "pattern..."),
     Command::new("ssubscribe", -2, LISTENING | CHANNELS | SHARD_CHANNELS, &[], |cx| subscribe(cx, Shard), "channel..."),
@@ -39,6 +40,9 @@ pub(super) const COMMANDS: &[Command] = &Command::all_in(Category::PubSub, [
 fn publish(cx: &mut Context<'_, '_>, scope: Scope) -> Outcome {
     let Context { args, state, keyspace, shared, .. } = cx;
     let publication = Publication { scope, channel: args.at(1), body: args.at(2), about: None };
+    let is_reserved = scope == Channel && SENTINEL_CHANNELS.contains(&args.at(1));
+    refuse_if(is_reserved, Failure::Fixed("ERR only the store publishes on this channel"))?;
+    keyspace.relay(scope, publication.channel, publication.body);
     // The message must not outlive a lost write that came before it, or its own transaction.
     let deliveries = shared.broker.publish(
         publication,

@@ -4,10 +4,10 @@ use sealkv_commands::oblivious::{self, INDEX_CHANGED};
 use sealkv_engine::{DATABASES, Database, Error, Partition, Shards, Watch};
 
 use super::prelude::*;
-use crate::dispatch;
 use crate::gate::Program;
 use crate::state::{Blocked, Transaction};
 use crate::table::Request;
+use crate::{dispatch, errors};
 
 #[rustfmt::skip]
 pub(super) const COMMANDS: &[Command] = &Command::all_in(Category::Transaction, [
@@ -154,9 +154,9 @@ fn admit(cx: &mut Context<'_, '_>, transaction: &Transaction) -> Outcome {
     let flags = transaction.requests_where(false).fold(0, |all, it| all | it.row.command.flags);
     cx.split().0.make_room(flags)?;
     // Read once, so that its scripts cannot be refused after its other writes were let through.
-    cx.state.is_disk_full = cx.shared.committer.is_disk_full();
-    let writes = flags & WRITE != 0 || transaction.oblivious != 0;
-    if cx.state.is_disk_full && writes { Err(DISK_FULL) } else { Ok(()) }
+    cx.state.write_refusal = cx.shared.committer.write_refusal();
+    let writes = flags & cx.shared.journaled() != 0 || transaction.oblivious != 0;
+    cx.state.write_refusal.filter(|_| writes).map_or(Ok(()), |it| Err(errors::write_refused(it)))
 }
 
 /// A script that proves long has all taken back and started again. That cannot be done to a login, a

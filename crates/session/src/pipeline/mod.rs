@@ -1,6 +1,7 @@
 //! A client's requests, from its plaintext to its replies.
 
 mod batch;
+mod handover;
 mod inbox;
 mod long_run;
 mod run;
@@ -11,6 +12,7 @@ use sealkv_authority::{Challenge, Freshness, Uptime};
 use sealkv_budget::Buffer;
 use sealkv_commands::Output;
 use sealkv_commands::failure::{ENCLAVE_FULL, Failure};
+use sealkv_commit::Reading;
 use sealkv_engine::Ticket;
 use sealkv_policy::Digest;
 use sealkv_resp::{Parser, Reply};
@@ -22,6 +24,7 @@ use crate::registry::Addresses;
 use crate::state::{Blocked, State};
 use crate::{Local, Shared, errors};
 use batch::Job;
+use handover::Errand;
 
 const STALLED: Failure =
     Failure::Fixed("ERR request dropped: no more of it arrived for 30 seconds");
@@ -48,6 +51,10 @@ pub struct Session {
     freshness: Freshness,
     /// Whether the batch waits for a script to open the gate.
     is_shut_out: bool,
+    /// On a replica, keeps the data as it is from one slice of a long script to the next.
+    reading: Option<Reading>,
+    /// What the batches of this run have shown of whether the client should stay.
+    errand: Errand,
 }
 
 /// Why [`Session::run`] returned.
@@ -100,6 +107,8 @@ impl Session {
             arrived: (0, opened),
             freshness: Freshness::default(),
             is_shut_out: false,
+            reading: None,
+            errand: Errand::Other,
         }
     }
 
@@ -123,6 +132,10 @@ impl Session {
                 progress = Progress::OutputFull;
             }
             _ => {}
+        }
+        self.reading.take_if(|_| self.state.long_run.is_none());
+        if self.should_go_elsewhere(progress, input.len(), local) {
+            (self.state.closing, progress) = (true, Progress::Closing);
         }
         if self.state.closing && self.state.blocked.is_some() {
             self.state.unblock(&local.shared);
@@ -192,6 +205,7 @@ impl Session {
             || self.has_stalled_request(local.now)
             || self.freshness.has_timed_out(&local.shared.authority)
             || self.is_shut_out
+            || local.shared.authority.role.handover().is_some()
             || self.holds_gate()
             || self.state.delayed_until.is_some_and(|until| local.now >= until)
             || self.state.blocked.is_some_and(|blocked| match blocked {

@@ -4,10 +4,12 @@ use sealkv_authority::{Batch, Uptime, Verdict};
 use sealkv_budget::Buffer;
 use sealkv_commands::failure::Failure;
 use sealkv_commands::spec::flag;
+use sealkv_commit::Outage;
 use sealkv_engine::Keyspace;
 use sealkv_resp::Reply;
 
 use super::batch::Job;
+use super::handover::Errand;
 use super::{Progress, Session};
 use crate::dispatch::{Conditions, Dispatcher};
 use crate::limits::{BATCHES_PER_TURN, EFFORT_PER_TURN, OUTPUT_HIGH_WATER, SHORT_REPLY_LEN};
@@ -47,6 +49,7 @@ impl Session {
                     return Progress::Idle;
                 }
             }
+            self.reading = self.reading.take().or_else(|| shared.committer.begin_reading());
             let conditions = match self.conditions(shared, input.len(), *now) {
                 Ok(conditions) => conditions,
                 Err(progress) => return progress,
@@ -58,6 +61,7 @@ impl Session {
             let seen = keyspace.and_then(|keyspace| keyspace.seen());
             if let Some(seen) = seen.filter(|_| !self.state.is_paused()) {
                 self.state.await_changes(shared, seen, &mut self.output);
+                self.errand = Errand::Data;
             }
             if let Some(progress) = stopped {
                 return progress;
@@ -91,14 +95,21 @@ impl Session {
             shared.partition.get().is_some_and(|partition| {
                 let may_be_oblivious = partition.is_oblivious(self.state.coming_db())
                     || (partition.has_oblivious() && has(flag::SELECTS));
-                !may_be_oblivious && !has(flag::WRITE | flag::RUNS_SCRIPT | flag::NOT_QUEUED)
+                !may_be_oblivious && !has(shared.journaled() | flag::RUNS_SCRIPT | flag::NOT_QUEUED)
             })
         };
         let (count, has_hung_up) = (jobs.len(), self.has_hung_up);
-        let batch = Batch { count, end: self.parsed, arrived, has_hung_up, only_reads };
+        let (end, is_data_changing) = (self.parsed, self.reading.is_none());
+        let batch = Batch { count, end, arrived, has_hung_up, is_data_changing, only_reads };
         match self.freshness.decide(&shared.authority, batch) {
             Verdict::Granted(fresh) => Ok(Conditions { fresh: Some(fresh), busy_with }),
-            Verdict::Refused => Ok(Conditions { fresh: None, busy_with }),
+            Verdict::Refused => {
+                if shared.committer.why_refused() == Outage::AwaitingKeeper {
+                    self.errand = Errand::Refused;
+                }
+                Ok(Conditions { fresh: None, busy_with })
+            }
+            Verdict::AwaitingData => Err(Progress::Yielded),
             Verdict::Awaiting(challenge) => Err(Progress::Unvouched(challenge)),
         }
     }
@@ -175,7 +186,7 @@ impl Session {
             if state.subscriptions.is_some() {
                 state.take_messages(shared, out, OUTPUT_HIGH_WATER);
             }
-            *done += 1;
+            (*done, state.undecided) = (*done + 1, None);
             if state.long_run.is_some() {
                 self.end_long_run(shared);
                 return Some(Progress::Yielded);

@@ -1,11 +1,12 @@
-//! Keyspace notifications.
+//! What the store itself publishes: keyspace events, messages from the primary, and failovers.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use sealkv_authority::Scope;
-use sealkv_engine::{Event, Keyspace, Listener, Ticket};
+use sealkv_engine::{Audience, Event, Keyspace, Listener, Ticket};
 use sealkv_policy::Notifications;
+use sealkv_policy::roster::{Roster, SENTINEL_CHANNELS};
 
 use super::{Broker, Outbox};
 use crate::message::Publication;
@@ -29,6 +30,15 @@ impl Broker {
     ) {
         if self.notifications() != Notifications::default() {
             keyspace.set_listener(Some(outbox.map_or(self.clone() as _, |it| it.clone() as _)));
+        }
+    }
+
+    /// Publishes `+switch-master`, if the two name different primaries.
+    pub fn announce_primary(&self, old: &Roster, new: &Roster) {
+        let [from, to] = [old, new].map(|roster| roster.announced().map(|it| it.name_and_port()));
+        if let Some((from, to)) = from.zip(to).filter(|(from, to)| from != to) {
+            let body = [&new.name, from.0, from.1, to.0, to.1].join(" ");
+            self.hear_message(Scope::Channel, SENTINEL_CHANNELS[0], body.as_bytes());
         }
     }
 
@@ -59,10 +69,27 @@ impl Listener for Broker {
     fn hear(&self, event: Event<'_>, ticket: &mut dyn FnMut() -> Ticket) -> usize {
         self.notify(event, ticket, None)
     }
+
+    fn wants(&self, class: Notifications) -> bool {
+        self.notifications().has(class)
+    }
+}
+
+impl Audience for Broker {
+    fn hear_message(&self, scope: Scope, channel: &[u8], body: &[u8]) {
+        let publication = Publication { scope, channel, body, about: None };
+        if self.publish(publication, &mut || 0, None).is_err() {
+            self.drop_audience(publication);
+        }
+    }
 }
 
 impl Listener for Outbox {
     fn hear(&self, event: Event<'_>, ticket: &mut dyn FnMut() -> Ticket) -> usize {
         self.broker.notify(event, ticket, Some(self))
+    }
+
+    fn wants(&self, class: Notifications) -> bool {
+        self.broker.wants(class)
     }
 }

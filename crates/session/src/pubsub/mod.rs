@@ -117,6 +117,12 @@ impl Broker {
         }
     }
 
+    /// For a message that there is no memory for, and no publisher to tell.
+    fn drop_audience(&self, publication: Publication<'_>) {
+        let topics = lock(&self.topics);
+        publication.audience(&topics).for_each(|((_, inbox), _)| self.drop_subscriber(inbox));
+    }
+
     fn drop_subscriber(&self, inbox: &Inbox) {
         self.dropped.fetch_add(1, Relaxed);
         inbox.kill();

@@ -6,10 +6,11 @@ mod transaction;
 
 use std::sync::Arc;
 
-use sealkv_authority::{Login, Scope, Uptime, User};
+use sealkv_authority::{Login, Scope, UnixMillis, Uptime, User};
 use sealkv_budget::{Buffer, Charge};
 use sealkv_commands::Output;
 use sealkv_commands::failure::{Failure, Outcome};
+use sealkv_commit::WriteRefusal;
 use sealkv_engine::{Database, Error, Keyspace, PausedCopy, Shards, Ticket, Watch};
 use sealkv_policy::Digest;
 use sealkv_resp::Protocol;
@@ -54,13 +55,15 @@ pub(crate) struct State {
     pub long_run: Option<Box<LongRun>>,
     /// What its current command has copied so far.
     pub paused_copy: Option<Box<PausedCopy>>,
+    /// On a replica, when the request first met a key that the primary has yet to expire.
+    pub undecided: Option<(UnixMillis, Uptime)>,
     /// Its script has used a key that it did not declare, and whose shard is not held.
     pub needs_all_shards: bool,
     /// What its scripts have used of the current slice.
     pub script_steps: u64,
     /// How things stood when the last command that could add data began. Its scripts go by these.
     pub over_limit: Option<Error>,
-    pub is_disk_full: bool,
+    pub write_refusal: Option<WriteRefusal>,
     /// The current command has given no reply, and will run again.
     pub blocked: Option<Blocked>,
     /// Only in a [`Self::stand_in`]: what the waiting command keeps between its runs.
@@ -77,14 +80,23 @@ pub(crate) struct State {
 /// Why a command has given no reply yet. Each `until` is when it gives up.
 #[derive(Clone, Copy)]
 pub(crate) enum Blocked {
-    /// It runs again after each commit. `goal` is what it waits for, in its own terms.
-    OnCommit { until: Option<Uptime>, goal: u64 },
+    /// It runs again after each commit.
+    OnCommit { until: Option<Uptime>, goal: Goal },
     /// It is among the [`Waiters`](crate::dispatch::Waiters), under this number.
     OnKeys { until: Option<Uptime>, number: u64, shards: Shards },
     /// A waiter has run again, and found nothing.
     Still,
     /// Its script or its copy has used up a slice, or its script must start again.
     Paused,
+}
+
+/// What a command waits for.
+#[derive(Clone, Copy)]
+pub(crate) struct Goal {
+    /// A ticket, or a count of checkpoints.
+    pub number: u64,
+    /// How far replicas must hold the journal.
+    pub sequence: u64,
 }
 
 impl Blocked {
@@ -145,10 +157,11 @@ impl State {
             limit_met: None,
             long_run: None,
             paused_copy: None,
+            undecided: None,
             needs_all_shards: false,
             script_steps: 0,
             over_limit: None,
-            is_disk_full: false,
+            write_refusal: None,
             blocked: None,
             memo: None,
             seen: 0,
@@ -192,7 +205,7 @@ impl State {
 
     /// Has the command run again after each commit, unless it may not wait or its time is up. If
     /// this returns true, the handler must write no reply.
-    pub fn poll(&mut self, until: Option<Uptime>, goal: u64) -> bool {
+    pub fn poll(&mut self, until: Option<Uptime>, goal: Goal) -> bool {
         let waits = !self.is_atomic() && until.is_none_or(|until| self.active < until);
         if waits {
             self.block(Blocked::OnCommit { until, goal });
@@ -207,7 +220,7 @@ impl State {
     }
 
     /// Ends a wait for a commit, and returns its deadline and its goal.
-    pub fn stop_polling(&mut self) -> Option<(Option<Uptime>, u64)> {
+    pub fn stop_polling(&mut self) -> Option<(Option<Uptime>, Goal)> {
         let Some(Blocked::OnCommit { until, goal }) = self.blocked else { return None };
         self.blocked = None;
         let is_pending =

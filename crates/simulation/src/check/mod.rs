@@ -11,7 +11,11 @@
 //! An enclave that was replaced, or hears no keeper, may answer only as far as its lease goes. That
 //! does not cover any request in `strict`, or a write in `durable`. Those need word from the keeper,
 //! and then run on a time from after they were sent.
+//!
+//! A replica has a clock of its own, by which keys expire. So its reads are checked only in
+//! [`counters`].
 
+mod counters;
 mod model;
 mod operation;
 mod search;
@@ -51,6 +55,8 @@ pub struct Life {
     /// All that it had answered before this would survive a crash.
     pub stored_before: Moment,
     pub has_false_clock: bool,
+    /// Until when it was a replica.
+    pub follows_until: Moment,
     /// How many commands it has served since each of two moments, with no lease from after them.
     unheard: (Moment, usize),
     stale: usize,
@@ -73,6 +79,7 @@ impl History {
             answer,
             is_stored: false,
             is_announced: false,
+            is_on_replica: false,
         };
         self.operations.push(operation);
         self.operations.len() - 1
@@ -88,8 +95,11 @@ impl History {
     ) -> Checked {
         let operation = &mut self.operations[number];
         (operation.answer, operation.ended) = (answer, now);
+        operation.is_on_replica = operation.is_answered()
+            && operation.sent < self.enclaves[operation.enclave].follows_until
+            && operation.steps().all(|(it, _)| model::only_reads(it) || *it[0] == *"TIME");
         match operation.request.form {
-            _ if !operation.is_answered() => Ok(()),
+            _ if !operation.is_answered() || operation.is_on_replica => Ok(()),
             Form::Storage => {
                 self.note_stored(number);
                 self.check_claim(number)
@@ -100,7 +110,7 @@ impl History {
 
     /// How many writes to a database have had no answer, and no audit since they ended.
     pub fn doubts(&self, db: usize) -> usize {
-        let own = || self.operations.iter().filter(|it| it.request.db == db);
+        let own = || self.operations.iter().filter(|it| it.request.db == db && !it.is_on_replica);
         let audit = own().rfind(|it| it.request.form == Form::Audit && it.is_answered());
         let open = own().filter(|it| audit.is_none_or(|audit| it.ended > audit.sent));
         open.filter(|it| it.answer == Answer::Unknown && it.steps().next().is_some()).count()
@@ -146,6 +156,7 @@ impl History {
         if let Some(operation) = self.operations.iter().find(is_false) {
             return Err(format!("a subscriber heard of what was refused: {operation}"));
         }
+        counters::check(self.durability, &self.operations)?;
         let mut order: Vec<_> = (0..self.enclaves.len()).collect();
         order.sort_by_key(|&enclave| self.enclaves[enclave].began);
         let empty = || States::from([(Database::default().digest(), Database::default())]);
@@ -155,6 +166,7 @@ impl History {
                 let own = self.operations.iter().filter(|it| {
                     (it.enclave, it.request.db) == (enclave, db)
                         && it.request.form != Form::Storage
+                        && !it.is_on_replica
                         && it.steps().next().is_some()
                 });
                 let tasks: Vec<_> = own.filter_map(|operation| self.task(operation)).collect();

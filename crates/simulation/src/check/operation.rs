@@ -25,6 +25,8 @@ pub struct Operation {
     pub is_stored: bool,
     /// A subscriber has had the message that it published, so it took effect.
     pub is_announced: bool,
+    /// It only read, and was sent while its enclave was a replica.
+    pub is_on_replica: bool,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -104,8 +106,10 @@ fn is_last_word(reply: &Value) -> bool {
 
 /// Whether this says that a command did nothing, for a reason that the model knows nothing of.
 fn is_refusal(reply: &Value) -> bool {
-    matches!(reply.error_word(), Some("LOCKED" | "LOADING" | "OOM" | "MISCONF" | "EXECABORT"))
-        || matches!(reply, Value::Error(text) if text.contains("instruction limit"))
+    matches!(
+        reply.error_word(),
+        Some("LOCKED" | "LOADING" | "OOM" | "MISCONF" | "EXECABORT" | "READONLY" | "NOREPLICAS")
+    ) || matches!(reply, Value::Error(text) if text.contains("instruction limit"))
 }
 
 impl fmt::Display for Operation {

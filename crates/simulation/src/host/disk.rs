@@ -19,12 +19,14 @@ pub struct State {
     pub plot: Option<Fault>,
     pub done: Option<Fault>,
     pub has_plaintext: bool,
+    /// Its enclave, a replica, has taken up a term.
+    pub is_promoted: bool,
     rng: Rng,
 }
 
 impl Folder {
     pub fn new(rng: Rng) -> Arc<Self> {
-        let state = State { plot: None, done: None, has_plaintext: false, rng };
+        let state = State { plot: None, done: None, has_plaintext: false, is_promoted: false, rng };
         Arc::new(Self { disk: Arc::default(), state: state.into() })
     }
 
@@ -62,6 +64,7 @@ impl Disk for Folder {
 
     fn submit(&self, request: Request<'_>) {
         self.state().has_plaintext |= request.encode(|_, payload| shows_secret(payload));
+        self.state().is_promoted |= matches!(request, Request::StopFetching);
         self.disk.submit(request);
     }
 }

@@ -14,6 +14,7 @@ use sealkv_server::{MIN_HEAP_SIZE, Platform, Server, Worker};
 
 use crate::Checked;
 use crate::check::shows_secret;
+use crate::faults::Fault;
 use crate::network::Link;
 use crate::plan::Plan;
 use crate::timeline::{Millis, Moment, Timeline};
@@ -30,6 +31,7 @@ const REPORT_DATA: usize = 320;
 pub struct Host {
     /// Counts the enclaves of a run.
     pub number: usize,
+    pub machine: usize,
     pub memory: Arc<Memory>,
     pub folder: Arc<Folder>,
     pub clock: Clock,
@@ -41,6 +43,11 @@ pub struct Host {
     pub paused_until: Millis,
     pub disk_due: Millis,
     pub disk_full_until: Millis,
+    /// When it next copies the primary's files, and what will go wrong then.
+    pub copy_due: Millis,
+    pub copy_plot: Option<Fault>,
+    /// Its enclave has logged that a copy fails a check.
+    pub has_refused_copy: bool,
     pub memory_refused_until: Millis,
     /// When the enclave was last given bytes from a keeper.
     pub heard_keeper: Moment,
@@ -59,7 +66,7 @@ struct Thread {
 
 impl Host {
     pub fn start(
-        number: usize,
+        (number, machine): (usize, usize),
         launch: Launch,
         mrenclave: [u8; 32],
         plan: &Plan,
@@ -89,6 +96,7 @@ impl Host {
         };
         Self {
             number,
+            machine,
             memory,
             folder,
             clock: Clock::new(time.rng.u64(..1 << 32), time.now),
@@ -98,6 +106,9 @@ impl Host {
             paused_until: 0,
             disk_due: 0,
             disk_full_until: 0,
+            copy_due: 0,
+            copy_plot: None,
+            has_refused_copy: false,
             memory_refused_until: 0,
             heard_keeper: time.moment(),
             notices: Vec::new(),
@@ -196,7 +207,10 @@ impl Host {
             match action {
                 Action::Again => woken.push(number),
                 Action::Wake(other) => woken.push(other as usize),
-                Action::Log(line) => time.note(format!("enclave {}: {line}", self.number)),
+                Action::Log(line) => {
+                    self.has_refused_copy |= line.contains("cannot go on yet");
+                    time.note(format!("enclave {}: {line}", self.number));
+                }
                 Action::Notice(notice, text) => {
                     time.note(format!("enclave {}: {notice:?} {text}", self.number));
                     self.notices.push(notice);

@@ -35,7 +35,9 @@ impl World {
         let Some(connection) = slot else {
             if !self.hosts.is_empty() && self.time.has_reached(*due) {
                 let (pipe, tls) = (Pipe::default(), self.tls.clone());
-                *slot = Some(Connection::new(self.connect(&pipe, false), pipe, tls));
+                let any = self.time.rng.usize(..self.plan.machines);
+                let machine = if self.time.rng.bool() { self.owner.primary() } else { any };
+                *slot = Some(Connection::new(self.connect(&pipe, machine, false), pipe, tls));
                 *due = self.time.now + PATIENCE_MILLIS;
             }
             return Ok(());
@@ -43,7 +45,9 @@ impl World {
         let (was_waiting, mut is_content) = (connection.is_waiting(), true);
         for (number, replies) in connection.receive() {
             // One that is refused may try its luck elsewhere.
-            is_content &= self.finish(number, replies)? || !self.time.one_in(16);
+            let is_replica = replies.iter().any(|it| it.error_word() == Some("READONLY"));
+            let patience = if is_replica { 4 } else { 16 };
+            is_content &= self.finish(number, replies)? || !self.time.one_in(patience);
         }
         if *is_subscriber {
             connection.messages().try_for_each(|message| self.history.announce(&message))?;
@@ -70,6 +74,9 @@ impl World {
             let mut request = self.workload.request(EPOCH + self.time.now);
             if let Some(&db) = self.unaudited.iter().flatten().last() {
                 request = self.workload.audit(db, true);
+            } else if self.plan.machines > 1 && self.time.rng.bool() {
+                let is_replica = self.history.enclaves[connection.enclave].began.is_none();
+                request = self.workload.count(!is_replica && self.time.rng.bool());
             } else if self.history.doubts(request.db) >= MOST_DOUBTS {
                 request = self.workload.audit(request.db, false);
             }
@@ -107,7 +114,8 @@ impl World {
             self.time.note(operation);
         }
         let is_answered = operation.is_answered();
-        if is_answered && operation.request.form != Form::Storage {
+        self.ledger.tally.replica_reads += usize::from(operation.is_on_replica);
+        if is_answered && !operation.is_on_replica && operation.request.form != Form::Storage {
             self.ledger.tally.answered += 1;
             if operation.sent.millis >= self.quiet_at {
                 self.ledger.see(Sign::Served, None);

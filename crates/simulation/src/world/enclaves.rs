@@ -29,6 +29,11 @@ pub struct Storage {
     pub is_destroyed: bool,
     /// The enclave whose folder has all that the record covers.
     pub current: usize,
+    /// With replicas, the enclave whose folder the next on each machine starts with.
+    pub kept: Vec<Option<usize>>,
+    /// The hosts have chosen those for good.
+    pub is_settled: bool,
+    pub has_lost_disk: bool,
     enclaves: Vec<Enclave>,
     /// Files that the store once had.
     older: Files,
@@ -36,6 +41,7 @@ pub struct Storage {
 
 /// What outlives a [`Host`].
 struct Enclave {
+    machine: usize,
     folder: Arc<Folder>,
     is_impostor: bool,
     has_spoken: bool,
@@ -47,6 +53,15 @@ struct Enclave {
 }
 
 impl Storage {
+    pub fn new(machines: usize) -> Self {
+        Self { kept: vec![None; machines], ..Self::default() }
+    }
+
+    /// An enclave's machine and folder.
+    pub fn folder(&self, enclave: usize) -> (usize, &Folder) {
+        (self.enclaves[enclave].machine, &self.enclaves[enclave].folder)
+    }
+
     pub fn is_any_serving(&self) -> bool {
         self.enclaves.iter().any(|enclave| enclave.is_serving)
     }
@@ -62,13 +77,24 @@ impl World {
             let host = self.hosts.remove(at);
             self.bury(host);
         }
-        if self.hosts.is_empty() && self.time.has_reached(self.restart_at) {
-            self.start_enclave(false);
+        for machine in 0..self.plan.machines {
+            let is_idle = self.hosts.iter().all(|host| host.machine != machine);
+            if is_idle && self.time.has_reached(self.restart_at[machine]) {
+                self.start_enclave(machine, false);
+            }
         }
         for at in 0..self.hosts.len() {
             let stepped = self.hosts[at].step(&mut self.links, &mut self.time);
-            let Host { number, memory, folder, notices, .. } = &mut self.hosts[at];
+            let Host { number, memory, folder, notices, has_refused_copy, .. } =
+                &mut self.hosts[at];
             let (number, notices) = (*number, std::mem::take(notices));
+            if std::mem::take(has_refused_copy) {
+                self.ledger.see(Sign::CopyRefused, Some(number));
+            }
+            if folder.state().is_promoted {
+                let until = &mut self.history.enclaves[number].follows_until;
+                *until = self.time.moment().min(*until);
+            }
             let mut done = std::mem::take(&mut memory.state().done);
             done.extend(folder.state().done.take());
             done.into_iter().for_each(|fault| self.fire(fault, number));
@@ -81,7 +107,7 @@ impl World {
     }
 
     /// An impostor is another image, or is started for another store.
-    pub(super) fn start_enclave(&mut self, is_impostor: bool) {
+    pub(super) fn start_enclave(&mut self, machine: usize, is_impostor: bool) {
         let (identity, number) = (self.owner.credentials.identity(), self.storage.enclaves.len());
         let (mut store, mut mrenclave) = (identity.store, MRENCLAVE);
         *(if self.time.rng.bool() { &mut store[0] } else { &mut mrenclave[0] }) ^=
@@ -91,9 +117,11 @@ impl World {
             keeper: identity.keeper,
             workers: self.plan.workers as u16,
             memory_limit: None,
+            process_id: 0,
         };
-        let host = Host::start(number, launch, mrenclave, &self.plan, &mut self.time);
+        let host = Host::start((number, machine), launch, mrenclave, &self.plan, &mut self.time);
         self.storage.enclaves.push(Enclave {
+            machine,
             folder: host.folder.clone(),
             is_impostor,
             has_spoken: false,
@@ -104,13 +132,19 @@ impl World {
         self.history.enclaves.push(Life::default());
         self.hosts.push(host);
         self.ledger.tally.starts += 1;
-        self.time.note(format!("enclave {number} starts"));
+        self.time.note(format!("enclave {number} starts on machine {machine}"));
+        if self.plan.machines > 1 && !is_impostor {
+            self.history.enclaves[number].follows_until = Moment::NEVER;
+            if self.give_files(number, self.storage.kept[machine]) {
+                self.storage.kept[machine] = Some(number);
+            }
+        }
     }
 
-    /// Notes that a keeper has raised the epoch for the enclave that greeted it at `greeted`. The
+    /// Notes that a keeper has raised the epoch for the enclave that greeted it at `greeted`. A lone
     /// host gives that enclave its files only now, when they can no longer go out of date.
     pub(super) fn begin_term(&mut self, number: usize, greeted: Option<Moment>) -> Checked {
-        let Storage { enclaves, current, older, plot, .. } = &mut self.storage;
+        let Storage { enclaves, current, .. } = &mut self.storage;
         if enclaves[number].is_impostor {
             return Err(format!("enclave {number} is an impostor, and was given the keys"));
         }
@@ -120,14 +154,26 @@ impl World {
         if !is_heard {
             return Ok(());
         }
-        let mut files = enclaves[*current].folder.files();
+        let current = *current;
         (enclaves[number].greeted, enclaves[number].lacks_synced) =
-            (greeted, enclaves[*current].lacks_synced);
+            (greeted, enclaves[current].lacks_synced);
+        if self.plan.machines > 1 {
+            self.ledger.tally.promotions += 1;
+        } else if self.give_files(number, Some(current)) {
+            self.storage.current = number;
+        }
+        Ok(())
+    }
+
+    /// Gives an enclave a copy of another's files. Returns false if the host has tampered with it.
+    fn give_files(&mut self, number: usize, from: Option<usize>) -> bool {
+        let Storage { enclaves, older, plot, .. } = &mut self.storage;
+        let mut files = from.map(|from| enclaves[from].folder.files()).unwrap_or_default();
         if self.plan.is_hostile && self.time.rng.bool() && plot.is_none() {
             older.clone_from(&files);
         }
         let folder = enclaves[number].folder.clone();
-        let attack = plot.take_if(|_| number != *current).filter(|&attack| match attack {
+        let attack = plot.take_if(|_| from != Some(number)).filter(|&attack| match attack {
             Fault::FailedRead | Fault::FalseLength | Fault::FalseOffset => {
                 folder.state().plot = Some(attack);
                 false
@@ -136,18 +182,16 @@ impl World {
             _ => disk::tamper(&mut files, attack, &mut self.time.rng).is_some(),
         });
         folder.replace(files);
-        match attack {
-            Some(attack) => self.fire(attack, number),
-            None => *current = number,
-        }
-        Ok(())
+        attack.inspect(|&attack| self.fire(attack, number)).is_none()
     }
 
     fn bury(&mut self, host: Host) {
         let number = host.number;
         self.time.note(format!("enclave {number} ends"));
         self.storage.enclaves[number].is_serving = false;
-        self.restart_at = self.time.within(300);
+        // With replicas, long enough now and then that another is promoted.
+        let longest = if self.plan.machines > 1 && self.time.rng.bool() { 2_000 } else { 300 };
+        self.restart_at[host.machine] = self.time.within(longest);
         for link in self.links.iter_mut().filter(|link| link.enclave == number) {
             link.is_closed = true;
             link.down.sever(&mut self.time);
@@ -175,6 +219,10 @@ impl World {
         let enclave = &mut self.storage.enclaves[number];
         enclave.is_serving = notice == Notice::Serving;
         let is_first = !std::mem::replace(&mut enclave.has_spoken, true);
+        if enclave.is_serving && is_first && !self.storage.is_settled {
+            self.storage.kept[enclave.machine] = Some(number);
+        }
+        let life = self.history.enclaves[number];
         let mut see = |sign| self.ledger.see(sign, Some(number));
         let has_cause = match notice {
             Notice::Serving => {
@@ -194,7 +242,16 @@ impl World {
                 self.history.enclaves[number].stored_before = Moment::NEVER;
                 see(Sign::Stopped)
             }
-            Notice::Fenced => see(Sign::Fenced) | self.history.enclaves[number].replaced.is_some(),
+            Notice::Fenced => see(Sign::Fenced) | life.replaced.is_some(),
+            // A replica may have fallen behind the oldest file.
+            Notice::Rejoin => {
+                let is_replica = life.follows_until == Moment::NEVER;
+                (self.ledger.see(Sign::HandedOver, None)
+                    | self.ledger.see(Sign::Fenced, Some(number)))
+                    || is_replica
+                    || life.replaced.is_some()
+                    || self.plan.faults.contains(&Fault::Handover)
+            }
             Notice::Tampered => see(Sign::Tampered),
             Notice::NoncesSpent | Notice::Overflowed => false,
             Notice::RolledBack | Notice::Damaged if enclave.lacks_synced => {
@@ -213,7 +270,7 @@ impl World {
     }
 
     fn note_steadiness(&mut self) {
-        let is_attended = !self.plan.is_hostile && self.is_attended();
+        let is_attended = !self.plan.is_hostile && self.plan.machines == 1 && self.is_attended();
         let serving = self.hosts.first().map(|host| host.number);
         match serving.filter(|&number| is_attended && self.storage.enclaves[number].is_serving) {
             None => self.steady_since = self.time.now,

@@ -1,5 +1,7 @@
 //! Running the keepers, and following their record.
 
+use std::collections::BTreeMap;
+
 use sealkv_keeper::{Interruption, Keeper};
 use sealkv_protocol::record::Record;
 
@@ -8,6 +10,7 @@ use super::trouble::LONGEST_MILLIS;
 use crate::Checked;
 use crate::faults::Sign;
 use crate::network::{Link, LinkId};
+use crate::owner::machine_at;
 use crate::timeline::Millis;
 
 /// How long a keeper's step waits when nothing comes.
@@ -22,14 +25,16 @@ pub struct Post {
     /// It does nothing until then, and is then started if it has ended.
     pub away_until: Millis,
     due: Millis,
-    link: Option<LinkId>,
+    /// What it got when it last dialled each machine.
+    links: BTreeMap<usize, LinkId>,
 }
 
 impl World {
     pub(super) fn step_keepers(&mut self) -> Checked {
-        self.owner.state().is_reachable = !self.hosts.is_empty();
+        self.owner.state().reachable = self.hosts.iter().map(|host| host.machine).collect();
         for number in 0..self.keepers.len() {
-            let has_news = self.link_of(number).is_some_and(Link::has_news);
+            let mut links = (0..self.plan.machines).filter_map(|it| self.link_of(number, it));
+            let has_news = links.any(Link::has_news);
             let Post { away_until, due, .. } = self.keepers[number];
             if self.time.has_reached(away_until) && (has_news || self.time.has_reached(due)) {
                 (0..if has_news { BURST } else { 1 }).try_for_each(|_| self.step_keeper(number))?;
@@ -47,8 +52,8 @@ impl World {
         self.keepers.iter().flat_map(|post| &post.keeper).any(Keeper::has_session)
     }
 
-    fn link_of(&self, keeper: usize) -> Option<&Link> {
-        self.links.iter().find(|link| Some(link.id) == self.keepers[keeper].link)
+    fn link_of(&self, keeper: usize, machine: usize) -> Option<&Link> {
+        self.links.iter().find(|link| Some(&link.id) == self.keepers[keeper].links.get(&machine))
     }
 
     fn step_keeper(&mut self, number: usize) -> Checked {
@@ -56,15 +61,20 @@ impl World {
         post.due = self.time.now + TICK_MILLIS;
         self.time.has_reached(post.due);
         let keeper = post.keeper.get_or_insert_with(|| self.owner.start_keeper(number));
-        let interruption = keeper.step("the host");
-
-        let dialled = self.owner.state().dialled.take();
-        if let Some(pipe) = dialled {
-            self.keepers[number].link = Some(self.connect(&pipe, true).id);
+        let interruptions = keeper.step();
+        let dialled = std::mem::take(&mut self.owner.state().dialled);
+        for (machine, pipe) in dialled {
+            let is_misrouted = self.misrouted_until.is_some_and(|until| self.time.now < until);
+            let reached =
+                if is_misrouted { self.time.rng.usize(..self.plan.machines) } else { machine };
+            let link = self.connect(&pipe, reached, true).id;
+            self.keepers[number].links.insert(machine, link);
         }
-        let Some(&Link { enclave, greeted, .. }) = self.link_of(number) else { return Ok(()) };
-        if let Some(interruption) = interruption {
-            self.time.note(format!("keeper {number}: {interruption}"));
+        for (address, interruption) in interruptions {
+            let Some(&Link { enclave, .. }) = self.link_of(number, machine_at(&address)) else {
+                continue;
+            };
+            self.time.note(format!("keeper {number}, enclave {enclave}: {interruption}"));
             if matches!(interruption, Interruption::Refused(_))
                 && !self.ledger.see(Sign::EvidenceRefused, Some(enclave))
                 && !self.storage.is_impostor(enclave)
@@ -73,6 +83,10 @@ impl World {
             }
         }
         let after = self.owner.record();
+        let Some(&Link { enclave, greeted, .. }) = self.link_of(number, self.owner.primary())
+        else {
+            return Ok(());
+        };
         if after.term != before.term {
             self.time
                 .note(format!("keeper {number}: epoch {} for enclave {enclave}", after.term.epoch));
@@ -90,6 +104,7 @@ impl World {
             return Err(format!("enclave {enclave} moved the record from {before:?} to {after:?}"));
         }
         self.storage.current = enclave;
+        after.head.map_or(Ok(()), |head| self.check_copies(head, enclave))?;
         let [old, new] = [before, after].map(|record| record.head.map(|head| head.manifest));
         if let Some((old, new)) = old.zip(new).filter(|(old, new)| old != new) {
             self.ledger.tally.checkpoints += 1;

@@ -1,6 +1,7 @@
 //! One run: a stretch of trouble, and then calm, in which the store must come back.
 
 mod clients;
+mod copies;
 mod enclaves;
 mod keepers;
 #[cfg(test)]
@@ -37,9 +38,9 @@ pub struct World {
     history: History,
     owner: Owner,
     keepers: Vec<Post>,
-    /// The enclaves that run, oldest first, and when one is started if none does.
+    /// The enclaves that run, oldest first, and when one is started on each machine that has none.
     hosts: Vec<Host>,
-    restart_at: Millis,
+    restart_at: Vec<Millis>,
     storage: Storage,
     links: Vec<Link>,
     links_made: usize,
@@ -50,6 +51,8 @@ pub struct World {
     /// When the host will turn the keepers to another enclave, and the one that it has chosen.
     switches: Vec<(Millis, usize)>,
     favourite: Option<usize>,
+    /// Until then, a keeper that dials one machine may reach another.
+    misrouted_until: Option<Millis>,
     /// When the faults so far cease to have an effect.
     quiet_at: Millis,
     /// Since when, beyond that, the store has served with a keeper there.
@@ -69,8 +72,8 @@ impl World {
             history: History::new(plan.durability, plan.lease),
             keepers: (0..plan.keepers).map(|_| Post::default()).collect(),
             hosts: Vec::new(),
-            restart_at: 0,
-            storage: Storage::default(),
+            restart_at: vec![0; plan.machines],
+            storage: Storage::new(plan.machines),
             links: Vec::new(),
             links_made: 0,
             clients: (0..=plan.clients)
@@ -81,6 +84,7 @@ impl World {
             next_fault: time.within(plan.gap_millis),
             switches: Vec::new(),
             favourite: None,
+            misrouted_until: None,
             quiet_at: 0,
             steady_since: 0,
             unaudited: None,
@@ -115,6 +119,7 @@ impl World {
     /// Does all that is due, and moves the time on.
     fn round(&mut self) -> Checked {
         self.step_enclaves()?;
+        self.step_copies();
         self.links.iter_mut().for_each(|link| link.deliver(&mut self.time));
         self.step_keepers()?;
         self.step_clients()?;
@@ -131,6 +136,9 @@ impl World {
         self.clients.truncate(1);
         if self.plan.is_hostile {
             self.storage.plot = None;
+            self.storage.kept[0] = Some(self.storage.current);
+            self.storage.is_settled = true;
+            self.misrouted_until = self.misrouted_until.map(|_| 0);
             self.hosts.iter_mut().for_each(|host| host.ends_at = self.time.now);
         }
     }
@@ -140,11 +148,12 @@ impl World {
         self.ledger.fire(fault, target);
     }
 
-    /// Links a peer to one of the enclaves.
-    fn connect(&mut self, peer: &Pipe, is_keepers: bool) -> &Link {
-        let favourite = self.hosts.iter().position(|it| Some(it.number) == self.favourite);
-        let any = self.time.rng.usize(..self.hosts.len());
-        let host = &self.hosts[favourite.filter(|_| is_keepers).unwrap_or(any)];
+    /// Links a peer to an enclave on `machine`, or if there is none, to any.
+    fn connect(&mut self, peer: &Pipe, machine: usize, is_keepers: bool) -> &Link {
+        let there = Vec::from_iter(self.hosts.iter().filter(|host| host.machine == machine));
+        let favourite = there.iter().find(|it| is_keepers && Some(it.number) == self.favourite);
+        let any = &self.hosts[self.time.rng.usize(..self.hosts.len())];
+        let host = favourite.copied().or(self.time.pick(&there)).unwrap_or(any);
         let latency = if is_keepers { self.plan.keeper_millis } else { 3 };
         self.links_made += self.time.rng.usize(1..=self.plan.workers);
         self.time.linger();

@@ -9,7 +9,12 @@ const CLOCK_CAP_MILLIS: Millis = 2_000;
 impl World {
     /// With one keeper, no client, and no fault but those that the test brings about.
     fn quiet() -> Self {
+        Self::with_machines(1)
+    }
+
+    fn with_machines(machines: usize) -> Self {
         let mut plan = Plan { durability: Durability::Durable, keepers: 1, ..Plan::from_seed(0) };
+        (plan.machines, plan.copies) = (machines, machines.min(2));
         plan.lease.clock_cap_millis = CLOCK_CAP_MILLIS;
         Self { clients: Vec::new(), ..Self::new(plan, false) }
     }
@@ -76,4 +81,17 @@ fn after_a_crash_no_enclave_serves_until_the_cap_on_the_clock_has_passed() {
     let began = world.time.now;
     assert!(world.reaches(|world| world.storage.is_any_serving()));
     assert!(world.time.now >= began + CLOCK_CAP_MILLIS);
+}
+
+/// It may serve reads under its lease, which lasts twice the cap.
+#[test]
+fn no_replica_serves_as_the_primary_until_the_lease_of_one_that_was_cut_off_has_ended() {
+    let mut world = World { clients: vec![Client::default()], ..World::with_machines(3) };
+    assert!(world.reaches(|world| world.owner.record().head.is_some()));
+    world.hosts[0].paused_until = Millis::MAX;
+    world.hosts[0].copy_due = Millis::MAX;
+    assert!(world.reaches(|world| world.owner.record().term.epoch == 2));
+    let (began, head) = (world.time.now, world.owner.record().head);
+    assert!(world.reaches(|world| world.owner.record().head != head));
+    assert!(world.time.now >= began + 2 * CLOCK_CAP_MILLIS);
 }

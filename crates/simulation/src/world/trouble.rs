@@ -2,10 +2,12 @@
 
 use sealkv_boundary::disk::DiskStatus;
 use sealkv_boundary::exchange::{ConnectionId, Event};
+use sealkv_keeper::FailoverRequest;
 
 use super::World;
 use crate::faults::Fault::{self, *};
 use crate::host::Host;
+use crate::owner::address;
 use crate::timeline::Millis;
 
 /// The longest that a fault lasts: longer than any lease.
@@ -28,7 +30,9 @@ impl World {
             return;
         }
         let Some(fault) = self.time.pick(&self.plan.faults) else { return };
-        let at = self.time.rng.usize(..self.hosts.len());
+        let (any, primary) = (self.time.rng.usize(..self.hosts.len()), self.owner.primary());
+        let is_aimed = self.plan.machines > 1 && self.time.one_in(3);
+        let at = self.hosts.iter().position(|it| is_aimed && it.machine == primary).unwrap_or(any);
         let longest = self.time.pick(&[100, LONGEST_MILLIS, LONGEST_MILLIS]).unwrap_or_default();
         let until = self.time.within(longest);
         self.quiet_at = self.quiet_at.max(until);
@@ -41,7 +45,7 @@ impl World {
     /// Returns false if the fault has yet to strike, and will be counted when it does.
     fn cause(&mut self, fault: Fault, at: usize, until: Millis) -> bool {
         let (host, time) = (&mut self.hosts[at], &mut self.time);
-        let (now, number) = (time.now, host.number);
+        let (now, number, machine) = (time.now, host.number, host.machine);
         match fault {
             Kill | PowerLoss => {
                 host.ends_at = host.ends_at.min(time.within(STALL_MILLIS));
@@ -94,6 +98,29 @@ impl World {
             }
             KeyRotation => self.owner.rotate(),
 
+            SlowCopy => host.copy_due = until,
+            BrokenCopy | ForgedCopy | FalseMark => {
+                host.copy_plot = Some(fault);
+                return false;
+            }
+            CutOff => {
+                host.copy_due = until;
+                for link in self.links.iter_mut().filter(|it| it.is_keepers && it.enclave == number)
+                {
+                    (link.up.held_until, link.down.held_until) = (until, until);
+                }
+            }
+            // With a second, all copies of a write could be gone.
+            LostDisk if std::mem::replace(&mut self.storage.has_lost_disk, true) => return false,
+            LostDisk => (host.ends_at, self.storage.kept[machine]) = (now, None),
+            Handover => {
+                let epoch = self.owner.record().term.epoch;
+                self.owner.state().request = Some(FailoverRequest { epoch, to: address(machine) });
+            }
+            Misroute => {
+                self.misrouted_until = Some(until);
+                self.cut_keepers_off();
+            }
             FlippedRead | ReplayedRead | MovedRead | FlippedMemory | RolledBackMemory
             | AliasedChunk | OverlappingChunk => {
                 host.memory.state().plot = Some(fault);
@@ -114,10 +141,10 @@ impl World {
                 if time.rng.bool() {
                     self.bend_clock(ClockStopped, at, now + LONGEST_MILLIS);
                 }
-                self.start_rival(false);
+                self.start_rival(machine, false);
             }
             Impostor => {
-                let impostor = self.start_rival(true);
+                let impostor = self.start_rival(machine, true);
                 impostor.ends_at = until;
                 let number = impostor.number;
                 self.fire(fault, number);
@@ -148,8 +175,8 @@ impl World {
     }
 
     /// Starts a second enclave, and turns the keepers to it.
-    fn start_rival(&mut self, is_impostor: bool) -> &mut Host {
-        self.start_enclave(is_impostor);
+    fn start_rival(&mut self, machine: usize, is_impostor: bool) -> &mut Host {
+        self.start_enclave(machine, is_impostor);
         let rival = self.hosts.last_mut().expect("it was just started");
         self.switches.push((self.time.within(0), rival.number));
         rival
@@ -157,7 +184,8 @@ impl World {
 
     /// Plans to show the keepers each older enclave that still runs, and then this one again.
     pub(super) fn revisit_older(&mut self, enclave: usize) {
-        for older in self.hosts.iter().filter(|host| host.number < enclave) {
+        let machine = self.storage.folder(enclave).0;
+        for older in self.hosts.iter().filter(|it| it.number < enclave && it.machine == machine) {
             let back = self.time.within(LONGEST_MILLIS / 2);
             self.switches.extend([(back, older.number), (back + LONGEST_MILLIS / 3, enclave)]);
         }

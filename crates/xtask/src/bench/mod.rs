@@ -13,6 +13,7 @@ mod lineup;
 mod measure;
 mod memory;
 mod process;
+mod replicas;
 mod scripts;
 mod speed;
 mod split;
@@ -90,6 +91,8 @@ enum Part {
     Ycsb,
     /// SET with each write stored, beside Valkey's append-only file, and with a distant keeper
     Durability,
+    /// SET with one replica, beside Valkey's with WAITAOF, and the time that a failover takes
+    Replicas,
     /// The pauses during a checkpoint, and the time to start from one, at two sizes
     Recovery,
     /// The wait of another client during long commands, many handshakes, messages and a checkpoint
@@ -201,6 +204,9 @@ fn run_others(options: &Options, programs: &Programs, out: &Path) -> Result<()> 
     }
     if options.wants(Part::Durability) {
         durability::writes(programs, options.keys(1_000_000), options.load, out)?;
+    }
+    if options.wants(Part::Replicas) {
+        replicas::run(programs, options.keys(1_000_000), options.load, out)?;
     }
     if options.wants(Part::Recovery) {
         durability::recovery(programs, &options.sizes())?;

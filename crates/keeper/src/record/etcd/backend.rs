@@ -1,4 +1,4 @@
-//! A store's two keys in etcd. Reads there are linearizable.
+//! A store's keys in etcd. Reads there are linearizable.
 //!
 //! The keeper that holds the key `leader`, under an etcd lease, is the one that leads.
 
@@ -21,6 +21,7 @@ pub(super) struct Etcd {
     connection: Connection,
     record_key: String,
     leader_key: String,
+    policy_prefix: String,
     /// This keeper's etcd lease, and when it was last found to lead.
     lease: Option<i64>,
     led: Option<Instant>,
@@ -36,6 +37,7 @@ impl Etcd {
             connection: Connection::new(config)?,
             record_key: key("record"),
             leader_key: key("leader"),
+            policy_prefix: key("policy/"),
             lease: None,
             led: None,
             history: config.history.into(),
@@ -56,6 +58,11 @@ impl Etcd {
             Ok(etcd.lease_grant(LEASE_SECONDS, None).await?.id())
         })?;
         Ok(*self.lease.insert(id))
+    }
+
+    fn get_key(&mut self, key: &str) -> BackendResult<Option<Vec<u8>>> {
+        let answer = self.connection.call(async |etcd| etcd.get(key, None).await)?;
+        Ok(answer.kvs().first().map(|found| found.value().to_vec()))
     }
 
     /// Changes `key` if `condition` holds. Returns whether it did, and what the key then has.
@@ -104,8 +111,7 @@ impl Backend for Etcd {
     }
 
     fn get(&mut self) -> BackendResult<Option<Vec<u8>>> {
-        let answer = self.connection.call(async |etcd| etcd.get(&*self.record_key, None).await)?;
-        Ok(answer.kvs().first().map(|record| record.value().to_vec()))
+        self.get_key(&self.record_key.clone())
     }
 
     fn swap(&mut self, old: Option<&[u8]>, new: &[u8]) -> BackendResult<bool> {
@@ -116,6 +122,18 @@ impl Backend for Etcd {
             self.bound_history(&record);
         }
         Ok(swapped)
+    }
+
+    fn put_policy(&mut self, number: u64, sealed: Option<&[u8]>) -> BackendResult<()> {
+        let key = &*format!("{}{number}", self.policy_prefix);
+        self.connection.call(async |etcd| match sealed {
+            Some(sealed) => etcd.put(key, sealed, None).await.map(drop),
+            None => etcd.delete(key, None).await.map(drop),
+        })
+    }
+
+    fn get_policy(&mut self, number: u64) -> BackendResult<Option<Vec<u8>>> {
+        self.get_key(&format!("{}{number}", self.policy_prefix))
     }
 
     fn lead(&mut self) -> BackendResult<bool> {

@@ -67,7 +67,7 @@ impl<'b, 's> Bridge<'b, 's> {
             self.dispatcher.state.needs_all_shards = true;
             return Err(Failure::limit("ERR the script must start again"));
         }
-        if command.has(WRITE) && !self.rules.has_written {
+        if command.has(self.dispatcher.shared.journaled()) && !self.rules.has_written {
             self.begin_writing(command.has(GROWS))?;
         }
         Ok((request, admitted))
@@ -94,10 +94,10 @@ impl<'b, 's> Bridge<'b, 's> {
         is_whole.then_some(()).ok_or(Failure::limit("OOM the script has no room for this reply"))
     }
 
-    /// After this, a write is not refused for the disk or the limit.
+    /// After this, a write is not refused for the disk, the replicas or the limit.
     fn begin_writing(&mut self, grows: bool) -> Outcome {
-        if self.dispatcher.state.is_disk_full {
-            return Err(DISK_FULL);
+        if let Some(refusal) = self.dispatcher.state.write_refusal {
+            return Err(crate::errors::write_refused(refusal));
         } else if let Some(error) = self.dispatcher.state.over_limit
             && grows
             && self.rules.minds_limit

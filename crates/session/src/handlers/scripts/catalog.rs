@@ -19,8 +19,8 @@ use crate::limits::{CODE_SHARE, LABEL_LEN, LOADING_STEPS, MOST_LIBRARIES};
 
 #[derive(Clone, Default)]
 pub(super) struct Catalog {
-    /// The revision of the policy that it was read under.
-    revision: u64,
+    /// The revision of the policy that it was read under, and how far a replica had changed it.
+    revision: (u64, u64),
     pinned: Vec<Arc<LoadedLibrary>>,
     /// By name.
     pub loaded: BTreeMap<String, Arc<LoadedLibrary>>,
@@ -181,7 +181,8 @@ pub(super) fn open(cx: &mut Context<'_, '_>) -> Outcome<Arc<Catalog>> {
     // Looking it up also holds the reply until the last change to it is committed.
     let key = key(cx);
     cx.keyspace.entry(key)?;
-    let (revision, slot) = (cx.shared.authority.revision(), &cx.shared.scripts.catalog);
+    let revision = (cx.shared.authority.revision(), cx.keyspace.partition().system_replays());
+    let slot = &cx.shared.scripts.catalog;
     lock(slot).take_if(|catalog| catalog.revision != revision);
     if let Some(catalog) = lock(slot).clone() {
         return Ok(catalog);

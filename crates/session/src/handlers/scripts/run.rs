@@ -165,8 +165,10 @@ fn admit(
         Ok(WriteRules { may_write: false, minds_limit: false, has_written: false })
     } else if read_only {
         Err(Failure::Fixed("ERR Can not execute a script with write flag using *_ro command."))
-    } else if cx.state.is_disk_full {
-        Err(DISK_FULL)
+    } else if !cx.admitted.may_write() {
+        Err(Failure::Fixed("READONLY Can not run script with write flag on readonly replica"))
+    } else if let Some(refusal) = cx.state.write_refusal {
+        Err(crate::errors::write_refused(refusal))
     } else if let Some(error) = cx.state.over_limit.filter(|_| !flags.allow_oom) {
         Err(error.into())
     } else {

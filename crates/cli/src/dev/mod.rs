@@ -1,14 +1,17 @@
-//! `sealkv dev`: a server and its keeper in one process.
+//! `sealkv dev`: a server and its keeper in one process, or a keeper and several hosts.
+
+mod replicas;
 
 use std::future;
-use std::net::Ipv4Addr;
+use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use sealkv_boundary::abi::Launch;
+use sealkv_config::policy::MAX_HOSTS;
 use sealkv_keeper::{Overrides, Service, dev};
 use sealkv_policy::Durability;
-use sealkv_runner::{Config, Mode};
+use sealkv_runner::{Config, Ending, Mode, RunError};
 
 use crate::failure::Failure;
 use crate::flags;
@@ -22,7 +25,9 @@ const NO_IMAGE: &str = "There is no enclave image here, so its code runs as an o
 
 /// Run a server and its keeper on loopback, with no password and no protection
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  sealkv dev --port 6380 --memory-limit 1GB")]
+#[command(
+    after_help = "Examples:\n  sealkv dev --port 6380 --memory-limit 1GB\n  sealkv dev --replicas 2"
+)]
 pub struct Args {
     /// Where the store's files are kept. The policy is DIR/owner/policy.toml
     #[arg(long, default_value = flags::DEV_DIR)]
@@ -30,6 +35,10 @@ pub struct Args {
     /// The port on 127.0.0.1. With 0, a free one is picked
     #[arg(long, default_value_t = 6379, allow_negative_numbers = true)]
     port: u16,
+    /// Run this many more hosts, each in a process of its own, on the ports that follow
+    #[arg(long, value_name = "N", default_value_t = 0, allow_negative_numbers = true)]
+    #[arg(value_parser = clap::value_parser!(u16).range(..MAX_HOSTS as i64))]
+    replicas: u16,
     /// Where the trusted code runs [default: sim if there is an image, or else native]
     #[arg(long)]
     mode: Option<DevMode>,
@@ -68,12 +77,31 @@ fn durability() -> impl TypedValueParser<Value = Durability> {
 
 pub fn run(args: Args) -> Result<(), Failure> {
     let runtime = ServiceRuntime::start()?;
-    let (mode, name, measurement) = match choose_image(args.mode, args.image)? {
+    let (mode, name, measurement) = match choose_image(args.mode, args.image.clone())? {
         Some(image) => (Mode::Sim { image: image.clone() }, "sim", sealkv_runner::measure(&image)?),
         None => (Mode::Native, "native", NATIVE_MEASUREMENT),
     };
     let (store, ca) = dev::open_store(&args.dir, flags::OWNER, flags::CA_CERTIFICATE)?;
 
+    let advice = if args.mode.is_none() && name == "native" { NO_IMAGE } else { "" };
+    let announce = |address: SocketAddr, more: &str| {
+        let _nobody_reads_it = crate::print(&format!(
+            "WARNING: dev mode protects nothing. It uses no SGX hardware, and keeps its keys here.\n\
+             {advice}{more}sealkv is ready on {address}, in {name} mode. Connect with:\n  \
+             redis-cli --tls --cacert {} -p {}",
+            flags::quoted(&ca),
+            address.port(),
+        ));
+    };
+    let overrides = Overrides {
+        default_mrenclave: Some(measurement),
+        durability: args.durability,
+        follows_clock_jumps: true,
+        default_ports: None,
+    };
+    if args.replicas > 0 {
+        return replicas::run(&args, &runtime, (store, overrides), &mode, announce);
+    }
     let identity = store.identity();
     let workers = args.workers.unwrap_or_else(flags::default_workers);
     let server = sealkv_runner::start(Config {
@@ -84,34 +112,22 @@ pub fn run(args: Args) -> Result<(), Failure> {
             keeper: identity.keeper,
             workers,
             memory_limit: args.memory_limit,
+            process_id: std::process::id(),
         },
         data_dir: args.dir.join(flags::DATA),
-        memory_dir: args.memory_dir,
+        memory_dir: args.memory_dir.clone(),
     })?;
     let address = server.address();
-    let overrides = Overrides {
-        default_mrenclave: Some(measurement),
-        durability: args.durability,
-        follows_clock_jumps: true,
-    };
     let (tokio, is_command) = (runtime.tokio.handle(), sealkv_server::is_command);
     let mut keeper =
-        Service::open(tokio, store, &args.dir, &address.to_string(), is_command, overrides)?;
+        Service::open(tokio, store, &args.dir, Some(address.to_string()), is_command, overrides)?;
     keeper.provision()?;
     // It is never told to stop, since a server that stops needs its keeper for the last commit.
     tokio.spawn(keeper.run(future::pending()));
-    let advice = if args.mode.is_none() && name == "native" { NO_IMAGE } else { "" };
-
-    let on_ready = || {
-        let _nobody_reads_it = crate::print(&format!(
-            "WARNING: dev mode protects nothing. It uses no SGX hardware, and keeps its keys here.\n\
-             {advice}sealkv is ready on {address}, in {name} mode. Connect with:\n  \
-             redis-cli --tls --cacert {} -p {}",
-            flags::quoted(&ca),
-            address.port(),
-        ));
-    };
-    Ok(tokio.block_on(server.supervise(runtime.stop_requested(), on_ready))?)
+    match tokio.block_on(server.supervise(runtime.stop_requested(), || announce(address, "")))? {
+        Ending::Stopped => Ok(()),
+        Ending::Rejoin => Err(RunError::Fenced.into()),
+    }
 }
 
 /// The image to simulate, or none for native mode.

@@ -5,17 +5,22 @@
 //! rank by when the enclave answered their TLS hello: the keeper sends nothing before that, and dials
 //! again only after it has given up on the last connection.
 
-use sealkv_authority::{Heartbeats, Settings, TICK_MILLIS, Uptime};
+mod replica;
+
+use sealkv_authority::{Grant, Heartbeats, Settings, TICK_MILLIS, UnixMillis, Uptime};
+use sealkv_boundary::disk::Pass;
 use sealkv_boundary::meter;
 use sealkv_budget::Buffer;
 use sealkv_commit::Ticket;
 use sealkv_policy::Policy;
+use sealkv_policy::roster::Roster;
 use sealkv_protocol::CoreOnly;
-use sealkv_protocol::message::{self, Figures, ToEnclave, ToKeeper};
+use sealkv_protocol::message::{self, Figures, Nonce, ToEnclave, ToKeeper};
 use sealkv_sync::lock;
 
 use crate::actions::Broken;
 use crate::endpoint::Endpoint;
+use replica::Replica;
 
 /// What the keeper's link needs of the rest of the enclave. An error says why, for the owner.
 pub trait Service {
@@ -24,6 +29,9 @@ pub trait Service {
 
     /// Has the data follow a checked policy, and calls `install` while no request can run.
     fn apply_policy(&self, policy: &Policy, install: Box<dyn FnOnce() + '_>) -> Result<(), String>;
+
+    /// Tells subscribers if the two name different primaries.
+    fn announce_primary(&self, old: &Roster, new: &Roster);
 
     /// Whether a script has the data to itself.
     fn is_script_running(&self) -> bool;
@@ -44,12 +52,17 @@ pub(crate) struct KeeperLink {
     state: State,
     heartbeats: Heartbeats,
     departure: Option<Departure>,
+    replica: Replica,
+    /// The replicas' passes, and those that the host was last given.
+    passes: Option<Vec<Pass>>,
+    fed: Option<Vec<Pass>>,
 }
 
 #[derive(Clone, Copy)]
 enum State {
     AwaitingProvision,
     AwaitingStart,
+    Following,
     /// The keeper was last told of the progress at this time.
     Recovering(Uptime),
     /// The keeper was told why the store will not start.
@@ -71,7 +84,8 @@ impl KeeperLink {
     /// Once run, it replaces any link of a lower rank.
     pub fn new(rank: u64) -> Self {
         let heartbeats = Heartbeats::new(CoreOnly);
-        Self { rank, state: State::AwaitingProvision, heartbeats, departure: None }
+        let (state, replica) = (State::AwaitingProvision, Replica::default());
+        Self { rank, state, heartbeats, departure: None, replica, passes: None, fed: None }
     }
 
     /// Acts on the messages in `input`, and calls `send` with each message that is due.
@@ -104,9 +118,15 @@ impl KeeperLink {
             let answer = self.handle(endpoint, service, message)?;
             answer.map_or(Ok(()), &mut send)?;
         }
+        self.follow(endpoint, service)?.map_or(Ok(()), &mut send)?;
         self.report(endpoint).map_or(Ok(()), &mut send)?;
         self.drain(endpoint).map_or(Ok(()), &mut send)?;
         let is_serving = matches!(self.state, State::Serving);
+        if let Some(passes) = self.passes.as_ref().filter(|_| is_serving && self.passes != self.fed)
+        {
+            endpoint.committer.feed(passes, CoreOnly);
+            self.fed.clone_from(&self.passes);
+        }
         let commit = is_serving.then(|| endpoint.committer.take_unsent(CoreOnly)).flatten();
         commit.map(ToKeeper::Commit).map_or(Ok(()), send)
     }
@@ -139,19 +159,49 @@ impl KeeperLink {
                 committer.resend(CoreOnly);
                 return Ok(Some(ToKeeper::Provisioned { term }));
             }
-            (State::AwaitingStart, ToEnclave::Start { record, not_before_millis }) => {
+            (State::AwaitingStart | State::Following, ToEnclave::Follow { record, source }) => {
+                (self.state, self.replica.named) = (State::Following, record.sequence());
+                committer.follow(&record, source, CoreOnly).ok_or(Broken)?;
+            }
+            (
+                State::AwaitingStart | State::Following,
+                ToEnclave::Start { record, not_before_millis },
+            ) => {
+                while let Some(heartbeat) = self.replica.release(Some(u64::MAX)) {
+                    self.accept(endpoint, service, heartbeat, Grant::Nothing)?;
+                }
                 self.state = recovering;
                 committer.start(&record, not_before_millis, CoreOnly).ok_or(Broken)?;
+                // For the requests that have waited for the promotion.
+                authority.challenges.want();
             }
             (State::AwaitingProvision | State::AwaitingStart, _)
-            | (_, ToEnclave::Provision { .. } | ToEnclave::Start { .. }) => return Err(Broken),
+            | (
+                _,
+                ToEnclave::Provision { .. } | ToEnclave::Start { .. } | ToEnclave::Follow { .. },
+            ) => {
+                return Err(Broken);
+            }
+            (State::Following, ToEnclave::Heartbeat { nonce, unix_millis }) => {
+                self.replica.hold((nonce, unix_millis));
+            }
             (_, ToEnclave::Heartbeat { nonce, unix_millis }) => {
-                let data = committer.data().ok_or(Broken)?;
-                let may_serve = unix_millis >= committer.not_before() && self.departure.is_none();
-                (self.heartbeats)
-                    .accept(authority, (nonce, unix_millis), may_serve, |now| data.advance(now))
-                    .ok_or(Broken)?;
-                service.wake_waiting();
+                let may_serve =
+                    unix_millis >= committer.not_before() && committer.loading().is_none();
+                let grant = if may_serve { Grant::All } else { Grant::Nothing };
+                self.accept(endpoint, service, (nonce, unix_millis), grant)?;
+            }
+            (_, ToEnclave::Hosts { roster, passes }) => {
+                let role = &authority.role;
+                if roster.as_ref().is_some_and(|it| it.successor.is_some())
+                    && committer.term().is_some()
+                {
+                    role.begin_handover(authority.lease.uptime(), CoreOnly);
+                }
+                if let Some((old, new)) = role.set_roster(roster, CoreOnly).zip(role.roster()) {
+                    service.announce_primary(&old, &new);
+                }
+                self.passes = Some(passes);
             }
             (_, ToEnclave::Committed(commit)) => {
                 committer.confirm(commit, CoreOnly).ok_or(Broken)?;
@@ -178,6 +228,47 @@ impl KeeperLink {
         Ok(None)
     }
 
+    fn accept(
+        &mut self,
+        Endpoint { authority, committer, .. }: &Endpoint,
+        service: &dyn Service,
+        heartbeat: (Nonce, UnixMillis),
+        grant: Grant,
+    ) -> Result<(), Broken> {
+        let data = committer.data().ok_or(Broken)?;
+        let grant = if self.departure.is_none() { grant } else { Grant::Nothing };
+        self.heartbeats
+            .accept(authority, heartbeat, grant, |now| data.advance(now))
+            .ok_or(Broken)?;
+        service.wake_waiting();
+        Ok(())
+    }
+
+    /// On a replica, lets the heartbeats count whose heads it has reached, and says how far it is.
+    fn follow(
+        &mut self,
+        endpoint: &Endpoint,
+        service: &dyn Service,
+    ) -> Result<Option<ToKeeper>, Broken> {
+        let (Endpoint { authority, committer, .. }, State::Following) = (endpoint, self.state)
+        else {
+            return Ok(None);
+        };
+        if let Some(reason) = committer.recovery_error() {
+            self.state = State::Failed;
+            return Ok(Some(ToKeeper::Failed { reason: reason.into() }));
+        }
+        let standing = committer.standing(CoreOnly).ok_or(Broken)?;
+        while let Some(heartbeat) = self.replica.release(standing.applied) {
+            // Clients are already sent here with their writes, so they wait for the promotion.
+            let is_successor =
+                authority.role.roster().is_some_and(|it| it.successor == Some(it.own));
+            let grant = if is_successor { Grant::Nothing } else { Grant::Reads };
+            self.accept(endpoint, service, heartbeat, grant)?;
+        }
+        Ok(self.replica.report(standing, authority.lease.uptime()).map(ToKeeper::Standing))
+    }
+
     /// How recovery goes, and after that, a challenge whenever one is due.
     fn report(&mut self, endpoint: &Endpoint) -> Option<ToKeeper> {
         let Endpoint { authority, committer, .. } = endpoint;
@@ -198,7 +289,9 @@ impl KeeperLink {
                 return message;
             }
         }
-        (matches!(self.state, State::Serving) && self.heartbeats.is_due(authority)).then(|| {
+        let is_loaded = matches!(self.state, State::Serving | State::Following)
+            && committer.loading().is_none();
+        (is_loaded && self.heartbeats.is_due(authority)).then(|| {
             let mut nonce = [0; 16];
             (endpoint.random)(&mut nonce);
             self.heartbeats.open(authority, nonce);
@@ -270,5 +363,7 @@ fn figures(endpoint: &Endpoint, service: &dyn Service) -> Figures {
         durability: authority.durability(),
         is_serving: authority.is_ready() && !committer.is_stopping() && !committer.has_ended(),
         is_disk_full: committer.is_disk_full(),
+        is_lagging: authority.is_lagging(),
+        has_ended: committer.has_ended(),
     }
 }

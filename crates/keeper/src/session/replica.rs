@@ -1,0 +1,81 @@
+//! Telling a replica what is recorded, vouching for its reads, and promoting it.
+
+use std::io;
+
+use sealkv_protocol::message::{Source, Standing, ToEnclave};
+use sealkv_protocol::record::Record;
+
+use super::{Primary, Role, Session};
+use crate::error::Interruption;
+use crate::provisioning;
+use crate::record::{Placement, unix_millis};
+use crate::shared::Shared;
+
+#[derive(Default)]
+pub(super) struct Replica {
+    pub standing: Option<Standing>,
+    /// The last record that it was sent, with the primary's address.
+    pub sent: Option<(Record, Option<String>)>,
+}
+
+impl Session {
+    /// If it is the replica at `address`, sends it the record if that has changed. If `may_vouch`, it
+    /// also answers its newest challenge.
+    pub fn serve_replica(
+        &mut self,
+        keeper: &mut Shared,
+        address: &str,
+        may_vouch: bool,
+    ) -> Result<(), Interruption> {
+        // Neither a heartbeat nor a newer head may get ahead of a revocation.
+        if self.has_begun() && !self.was_offered_policy(keeper) {
+            return Ok(());
+        }
+        let may_vouch = may_vouch && self.has_begun();
+        let Role::Replica(replica) = &mut self.role else { return Ok(()) };
+        if keeper.replication().is_none() {
+            return Err(io::Error::other("the policy lists no replicas any more").into());
+        }
+        let challenge =
+            self.challenge.take_if(|_| may_vouch).map(|it| (it, unix_millis(keeper.env.time())));
+        // Another keeper may have recorded more. Its first record must be as new as its files.
+        let must_read = challenge.is_some() || replica.sent.is_none();
+        let record = if must_read { keeper.record.read()? } else { keeper.record.recent()? };
+        let primary = keeper.record.placement()?.map(|it| &it.primary).filter(|it| *it != address);
+        if replica
+            .sent
+            .as_ref()
+            .is_none_or(|(old, from)| (*old, from.as_ref()) != (record, primary))
+        {
+            let primary = replica.sent.insert((record, primary.cloned())).1.clone();
+            let pass = keeper.credentials.pass(record.term, address);
+            let source = primary.map(|address| Source { address, pass });
+            self.link.send(&ToEnclave::Follow { record, source })?;
+        }
+        match challenge {
+            Some((nonce, unix_millis)) => {
+                self.link.send(&ToEnclave::Heartbeat { nonce, unix_millis })
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// Makes this replica the primary, unless the record is no longer `judged`.
+    pub fn promote(
+        &mut self,
+        keeper: &mut Shared,
+        judged: Record,
+        placement: &Placement,
+    ) -> Result<(), Interruption> {
+        // It may have been sent a policy that it has yet to confirm.
+        let policies =
+            [&self.applied, &keeper.watcher.settings.policy].into_iter().chain(&self.offered);
+        let cap = policies.map(|policy| policy.lease.clock_cap_millis).max().unwrap_or_default();
+        if let Some(records) = keeper.record.promote(judged, placement, cap)? {
+            let term = provisioning::start(&mut self.link, records, keeper)?;
+            (self.role, self.told) = (Role::Primary(Primary::new(term)), None);
+            keeper.counts.promotions += 1;
+        }
+        Ok(())
+    }
+}

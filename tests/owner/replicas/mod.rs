@@ -1,0 +1,7 @@
+//! Several hosts of one store.
+
+mod chaos;
+mod hosts;
+mod network;
+mod porcupine;
+mod serving;
