@@ -4,6 +4,7 @@
 //! that are not Debian packages or Rust components are kept under `target/tools`.
 
 mod bench;
+mod charts;
 mod clients;
 mod dist;
 mod fuzz;
@@ -73,6 +74,8 @@ enum Task {
     Rings,
     /// Check that a build in another folder gives the same image
     Reproduce(image::Options),
+    /// Lint the Helm charts, and install them in a Kubernetes control plane that has no nodes
+    Charts(charts::Options),
 }
 
 fn main() -> ExitCode {
@@ -89,6 +92,7 @@ fn main() -> ExitCode {
         Task::Lint => lint::run(),
         Task::Rings => rings::run(),
         Task::Reproduce(options) => image::reproduce(&options),
+        Task::Charts(options) => charts::run(&options),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
