@@ -1,6 +1,7 @@
 //! Software that was written for Redis, unmodified, over TLS and with a password. Also
 //! `sealkv import`, which is how its data gets here.
 
+mod cluster;
 mod import;
 mod programs;
 mod redis_rs;
@@ -47,6 +48,12 @@ impl Store {
         assert_eq!(client.run("PING").error_word(), Some("NOAUTH"));
         assert_eq!(client.call(&["AUTH", "app", PASSWORD]), Value::ok());
         client
+    }
+
+    /// A client of the host at `port`, if that takes one.
+    fn client_at(&self, port: u16) -> Option<Client> {
+        let mut client = Client::tls(port, self.0.tls()).ok()?;
+        (client.try_call(&["AUTH", "app", PASSWORD]).ok()? == Value::ok()).then_some(client)
     }
 
     /// Gives a command what `docs/clients.md` assumes: the URL, and `ca.crt` in its folder.

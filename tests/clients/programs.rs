@@ -42,6 +42,7 @@ fn each_block_in_the_guide_is_code_that_a_test_runs() {
     let programs = PROGRAMS
         .iter()
         .chain(&crate::sentinel::PROGRAMS)
+        .chain(&crate::cluster::PROGRAMS)
         .chain(&["redis_rs.rs"])
         .map(|program| trimmed(&read(program)));
     let programs: Vec<String> = programs.chain([trimmed(crate::tools::CLI)]).collect();

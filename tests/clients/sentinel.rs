@@ -1,7 +1,7 @@
 //! Clients that follow the primary by their Sentinel support, through `sealkv dev --replicas`.
 
 use sealkv_testkit::replicas::{find_primary, kill_host};
-use sealkv_testkit::{Client, Process, Server, Value, eventually, sealkv};
+use sealkv_testkit::{Process, Server, eventually, sealkv};
 
 use crate::programs::{built, command};
 use crate::{ALL_RULES, PASSWORD, Store};
@@ -23,12 +23,8 @@ fn stock_clients_follow_a_planned_failover_and_a_kill() {
         program.env("SEALKV_HOSTS", &hosts).env("SEALKV_PASSWORD", PASSWORD);
         Process::spawn(store.equip(&mut program))
     });
-    let connect = |port| {
-        let mut client = Client::tls(port, store.0.tls()).ok()?;
-        (client.try_call(&["AUTH", "app", PASSWORD]).ok()? == Value::ok()).then_some(client)
-    };
     let all_write = || {
-        let (port, mut primary) = find_primary(&ports, connect);
+        let (port, mut primary) = find_primary(&ports, |port| store.client_at(port));
         for key in PROGRAMS.map(|source| source.split('/').next().unwrap()) {
             let before = primary.call(&["GET", key]);
             eventually(key, || (primary.call(&["GET", key]) != before).then_some(()));

@@ -23,6 +23,7 @@ const NAMED_TESTS: &[&str] = &[
     include_str!("sizes.rs"),
     include_str!("streams.rs"),
     include_str!("table.rs"),
+    include_str!("../owner/cluster/protocol.rs"),
     include_str!("../owner/replicas/serving.rs"),
     include_str!("../../crates/server/tests/scripted/oblivious/search.rs"),
 ];

@@ -42,12 +42,15 @@ impl MockEnclave {
         self.tls.write_all(&message::encode(message).unwrap()).unwrap();
     }
 
-    /// The next message but for requests for figures and lists of hosts, or none once the keeper has hung up.
+    /// The next message but for requests for figures and lists of hosts or slots, or none once the keeper has hung up.
     fn receive(&mut self) -> Option<ToEnclave> {
         loop {
             if let Some((message, len)) = message::decode(&self.inbox).unwrap() {
                 self.inbox.drain(..len);
-                if !matches!(message, ToEnclave::Report | ToEnclave::Hosts { .. }) {
+                if !matches!(
+                    message,
+                    ToEnclave::Report | ToEnclave::Hosts { .. } | ToEnclave::Slots(_)
+                ) {
                     return Some(message);
                 }
             } else {

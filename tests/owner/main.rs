@@ -2,6 +2,7 @@
 
 mod certificates;
 mod clock;
+mod cluster;
 mod commands;
 mod demo;
 mod dev;

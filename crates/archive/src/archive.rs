@@ -3,8 +3,12 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use sealkv_boundary::pool::Pool;
+use sealkv_budget::Budget;
+use sealkv_engine::{Config, Data, OWNED_SLOTS, Partition, SYSTEM, SealedMemory, Sieve};
 use sealkv_journal::{Reader, Receipt};
 use sealkv_keeper::{Store, StoreError};
+use sealkv_policy::slots::Slots;
 use sealkv_protocol::message::DataKey;
 use sealkv_runner::Folder;
 
@@ -41,20 +45,55 @@ impl Archive {
         &self.receipt
     }
 
-    /// Checks every byte of the journal.
-    pub fn verify(&self) -> Result<(), Error> {
-        self.read(|_| Ok(()))
+    /// Checks every byte of the journal, and returns the slots that it holds, if it is of a cluster.
+    pub fn verify(&self) -> Result<Option<Slots>, Error> {
+        let sieve = sealkv_engine::sieve(|db, key| db == SYSTEM && key == Some(OWNED_SLOTS));
+        self.load(None, Some(sieve))?
+            .stored_slots()
+            .map_err(|error| Error::Replay(error.to_string()))
+    }
+
+    /// Loads what passes `sieve`, or all, into memory or into sealed files in `memory_dir`.
+    pub(crate) fn load(
+        &self,
+        memory_dir: Option<&Path>,
+        mut sieve: Option<Sieve>,
+    ) -> Result<Partition, Error> {
+        let memory = Pool::new(sealkv_runner::host_memory(memory_dir)?, usize::MAX);
+        let config = Config { workers: 1, cache_bytes: 64 << 20 };
+        let partition = Partition::new(
+            &SealedMemory::new(memory, random),
+            &Budget::new(isize::MAX as usize),
+            config,
+        );
+
+        let replay_error = |error| Error::Replay(format!("{error}"));
+        self.read(|bytes| {
+            let mut kept = Vec::new();
+            let mut bytes = bytes;
+            if let Some(sieve) = &mut sieve {
+                sieve(bytes, &mut kept).map_err(replay_error)?;
+                bytes = &kept;
+            }
+            while !bytes.is_empty() {
+                bytes = partition.apply(bytes).map_err(replay_error)?;
+            }
+            Ok(())
+        })?;
+        while !partition.finish_replay().map_err(replay_error)? {}
+        Ok(partition)
     }
 
     /// Passes on the journal's bytes in order. They are known to be complete only when this returns.
-    pub(crate) fn read(
-        &self,
-        mut take: impl FnMut(&[u8]) -> Result<(), Error>,
-    ) -> Result<(), Error> {
+    fn read(&self, mut take: impl FnMut(&[u8]) -> Result<(), Error>) -> Result<(), Error> {
         let mut reader = Reader::new(self.folder.clone(), self.keys.clone(), &self.receipt.head)?;
         while let Some(bytes) = reader.next_batch()? {
             take(bytes)?;
         }
         Ok(())
     }
+}
+
+fn random(bytes: &mut [u8]) {
+    getrandom::fill(bytes).expect("the kernel supplies randomness");
 }

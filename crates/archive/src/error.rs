@@ -26,6 +26,11 @@ pub enum Error {
     /// The folder's files fail a check.
     #[error("{}", explain(.0))]
     Refused(#[from] Refusal),
+    /// The backups are not one of each partition.
+    #[error(
+        "the backups do not make up one store: {0}; name one of each partition, all taken while no slot moved"
+    )]
+    Mismatched(String),
     /// The backup changed between its verification and its copy.
     #[error("a server is writing to the backup; stop it first")]
     InUse,

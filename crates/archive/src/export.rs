@@ -4,9 +4,10 @@ use std::io::{BufWriter, Write};
 use std::path::Path;
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use sealkv_boundary::pool::Pool;
-use sealkv_budget::Budget;
-use sealkv_engine::{Config, Data, Partition, SealedMemory};
+use sealkv_authority::Holdings;
+use sealkv_engine::Data;
+use sealkv_policy::slots::{Assignment, SlotMap};
+use sealkv_protocol::CoreOnly;
 
 use crate::archive::Archive;
 use crate::commands;
@@ -15,22 +16,16 @@ use crate::error::Error;
 /// Writes all the data to `out`, unsealed, and returns how many keys there are. The data is first
 /// loaded into memory, or into sealed files in `memory_dir`.
 pub fn export(archive: &Archive, memory_dir: Option<&Path>, out: impl Write) -> Result<u64, Error> {
-    let memory = Pool::new(sealkv_runner::host_memory(memory_dir)?, usize::MAX);
-    let config = Config { workers: 1, cache_bytes: 64 << 20 };
-    let partition = Partition::new(
-        &SealedMemory::new(memory, random),
-        &Budget::new(isize::MAX as usize),
-        config,
-    );
-
-    let replay_error = |error| Error::Replay(format!("{error}"));
-    archive.read(|mut bytes| {
-        while !bytes.is_empty() {
-            bytes = partition.apply(bytes).map_err(replay_error)?;
-        }
-        Ok(())
-    })?;
-    while !partition.finish_replay().map_err(replay_error)? {}
+    let partition = archive.load(memory_dir, None)?;
+    if let Some(slots) =
+        partition.stored_slots().map_err(|error| Error::Replay(error.to_string()))?
+    {
+        // It may still have keys of other slots, which are another backup's to give.
+        let (holdings, map) =
+            (Holdings::default(), SlotMap::from_fn(|slot| (!slots.contains(slot)).into()));
+        holdings.install(Assignment { map: Some(map), ..Assignment::default() }, CoreOnly);
+        partition.set_holdings(holdings.into());
+    }
     let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
     partition.advance(archive.receipt().head.unix_millis.max(now.as_millis() as u64));
 
@@ -38,8 +33,4 @@ pub fn export(archive: &Archive, memory_dir: Option<&Path>, out: impl Write) -> 
     let written = commands::write_all(&partition, &mut out)
         .and_then(|keys| Ok(out.flush().map(|()| keys)?));
     written.map_err(|error| Error::Export(error.to_string()))
-}
-
-fn random(bytes: &mut [u8]) {
-    getrandom::fill(bytes).expect("the kernel supplies randomness");
 }

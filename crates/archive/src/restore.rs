@@ -1,10 +1,12 @@
 //! Takes a store back to a backup, by pointing the keeper's record at the backup's head.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::path::Path;
 
 use sealkv_journal::Receipt;
 use sealkv_keeper::record::{RecordClient, RecordError};
+use sealkv_policy::slots::{SlotMap, Slots};
 use sealkv_protocol::record::Record;
 
 use crate::archive::Archive;
@@ -14,49 +16,97 @@ use crate::text::{date, describe};
 
 /// A restore that has passed its checks, and has changed nothing yet.
 pub struct Restore<'a> {
-    archive: &'a Archive,
+    /// One for each partition, each with its record.
+    backups: Vec<(&'a Archive, Option<Record>)>,
+    map: Option<SlotMap>,
+    /// Whether the store has other partitions now.
+    is_cluster: bool,
     to: Option<&'a Path>,
     client: RecordClient,
-    record: Option<Record>,
     /// Keeps a keeper from starting meanwhile.
     _lock: File,
 }
 
 impl<'a> Restore<'a> {
-    /// Verifies the backup, and reads the keeper's record. `to` is a folder to copy the backup to.
-    pub fn prepare(archive: &'a Archive, to: Option<&'a Path>) -> Result<Self, Error> {
-        let lock = archive.store.lock()?;
+    /// Verifies the backups, which must be one at least, and reads the keeper's record. `to` is a folder to
+    /// copy the first to.
+    pub fn prepare(archives: &'a [Archive], to: Option<&'a Path>) -> Result<Self, Error> {
+        let lock = archives[0].store.lock()?;
         to.map_or(Ok(()), refuse_occupied)?;
-        archive.verify()?;
-        let mut client = archive.store.open_record()?;
-        let record = match client.read() {
-            Err(RecordError::Missing(_)) => None,
-            other => Some(other?),
-        };
-        Ok(Self { archive, to, client, record, _lock: lock })
+        let (map, mut client) = (slot_map(archives)?, archives[0].store.open_record()?);
+        let with_record =
+            |archive: &'a Archive| match client.read(archive.receipt().term.partition()) {
+                Err(RecordError::Missing(_)) => Ok((archive, None)),
+                other => other.map(|record| (archive, Some(record))),
+            };
+        let backups = archives.iter().map(with_record).collect::<Result<_, _>>()?;
+        let is_cluster = client.layout().is_ok_and(|layout| layout.map != SlotMap::default());
+        Ok(Self { backups, map, is_cluster, to, client, _lock: lock })
     }
 
-    /// Tells the owner which writes the restore would lose.
+    /// Tells the owner what each backup is, and which writes the restore would lose.
     pub fn loss(&self) -> String {
-        describe_loss(self.archive.receipt(), self.record)
+        let each = |&(archive, record): &(&Archive, _)| {
+            let (receipt, number) = (archive.receipt(), archive.receipt().term.partition());
+            let of =
+                self.map.as_ref().map(|_| format!(" of partition {number}")).unwrap_or_default();
+            format!(
+                "The backup{of} is whole, {}.\n{}",
+                describe(&receipt.head),
+                describe_loss(receipt, record)
+            )
+        };
+        let others = "Any partition with no backup here will be emptied.".to_owned();
+        let has_others = self.map.is_some() || self.is_cluster;
+        Vec::from_iter(self.backups.iter().map(each).chain(has_others.then_some(others))).join("\n")
     }
 
     /// Copies the backup, if that was asked for, and replaces the record. This fences any enclave
     /// that still runs.
     pub fn commit(mut self) -> Result<(), Error> {
-        let receipt = self.archive.receipt();
-        if let Some(to) = self.to {
-            let snapshot = Snapshot::take(&self.archive.folder)?;
-            if snapshot.receipt != *receipt {
+        if let Some((to, (archive, _))) = self.to.zip(self.backups.first()) {
+            let snapshot = Snapshot::take(&archive.folder)?;
+            if snapshot.receipt != *archive.receipt() {
                 return Err(Error::InUse);
             }
             snapshot.copy_to(to)?;
         }
-        let lineage = self.client.restore(Some(receipt.head), receipt.term.lineage)?.term.lineage;
-        let head = describe(&receipt.head);
-        tracing::warn!(event = "restore", lineage, "restored the store to a backup {head}");
+        let receipts = || self.backups.iter().map(|(archive, _)| archive.receipt());
+        let heads = Vec::from_iter(receipts().map(|it| (it.term, Some(it.head))));
+        let lineage = self.client.restore(&heads, self.map.as_ref())?.term.lineage;
+        for head in receipts().map(|it| describe(&it.head)) {
+            tracing::warn!(event = "restore", lineage, "restored the store to a backup {head}");
+        }
         Ok(())
     }
+}
+
+/// Each backup names its own slots, and together they must name each once. There is no map for a store
+/// that was no cluster.
+fn slot_map(archives: &[Archive]) -> Result<Option<SlotMap>, Error> {
+    let mut held = BTreeMap::new();
+    for archive in archives {
+        let number = archive.receipt().term.partition();
+        if held.insert(number, archive.verify()?).is_some() {
+            return Err(Error::Mismatched(format!("two backups are of partition {number}")));
+        }
+    }
+    let Some(first) = held.get(&0) else {
+        return Err(Error::Mismatched("none is of partition 0".into()));
+    };
+    let has = |number, slots: &Option<Slots>, slot| {
+        slots.as_ref().map_or(number == 0, |it| it.contains(slot))
+    };
+    let holders = |slot| {
+        held.iter().filter(move |&(&number, slots)| has(number, slots, slot)).map(|it| *it.0)
+    };
+    for (count, problem) in [(0..1, "no backup has"), (2..usize::MAX, "two backups have")] {
+        let slots = Slots::from_fn(|slot| count.contains(&holders(slot).count()));
+        if slots.count() > 0 {
+            return Err(Error::Mismatched(format!("{problem} slots {slots}")));
+        }
+    }
+    Ok(first.as_ref().map(|_| SlotMap::from_fn(|slot| holders(slot).next().unwrap_or(0))))
 }
 
 fn describe_loss(backup: &Receipt, record: Option<Record>) -> String {

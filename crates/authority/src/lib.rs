@@ -15,6 +15,7 @@ mod command;
 mod freshness;
 pub mod glob;
 mod heartbeats;
+mod holdings;
 mod lease;
 mod role;
 mod settings;
@@ -33,6 +34,7 @@ pub use challenges::{Challenge, Challenges};
 pub use command::{Access, Profile, Scope};
 pub use freshness::{Batch, Fresh, Freshness, Verdict};
 pub use heartbeats::{Grant, Heartbeats};
+pub use holdings::{Holding, Holdings};
 pub use lease::{HostClock, Lease, UnixMillis, Uptime};
 pub use role::Role;
 pub use settings::{PinnedLibrary, Settings};
@@ -49,6 +51,8 @@ pub struct Authority {
     pub challenges: Challenges,
     /// Whether it is the primary or a replica.
     pub role: Role,
+    /// Its slots.
+    pub holdings: Arc<Holdings>,
     commands: Vec<Profile>,
     settings: Mutex<Option<Arc<Settings>>>,
     /// Counts changes to `settings`, so that a connection needs no lock to see that none came.
@@ -68,6 +72,7 @@ impl Authority {
             lease: Lease::default(),
             challenges: Challenges::default(),
             role: Role::default(),
+            holdings: Arc::default(),
             commands,
             settings: Mutex::default(),
             revision: 0.into(),

@@ -7,7 +7,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::{Arc, Mutex, OnceLock};
 
-use sealkv_policy::roster::Roster;
+use sealkv_policy::roster::{Nodes, Roster};
 use sealkv_protocol::CoreOnly;
 use sealkv_sync::lock;
 
@@ -22,6 +22,7 @@ pub struct Role {
     has_roster: AtomicBool,
     lacks_replicas: AtomicBool,
     handover: OnceLock<Uptime>,
+    nodes: Mutex<Arc<Nodes>>,
 }
 
 impl Role {
@@ -54,6 +55,16 @@ impl Role {
         self.has_roster.store(roster.is_some(), Relaxed);
         self.lacks_replicas.store(roster.as_ref().is_some_and(|it| it.lacks_replicas), Relaxed);
         std::mem::replace(&mut lock(&self.roster), roster.map(Arc::new))
+    }
+
+    /// The hosts of every partition, in a cluster.
+    pub fn nodes(&self) -> Arc<Nodes> {
+        lock(&self.nodes).clone()
+    }
+
+    /// Takes the keeper's word on those.
+    pub fn set_nodes(&self, nodes: Nodes, _: CoreOnly) {
+        *lock(&self.nodes) = Arc::new(nodes);
     }
 
     /// Whether a write could not be recorded now, for want of hosts to hold it.

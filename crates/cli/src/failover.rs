@@ -5,8 +5,8 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use sealkv_config::policy::parse_host;
-use sealkv_keeper::FailoverRequest;
 use sealkv_keeper::status::{HostReport, Report, State};
+use sealkv_keeper::{FailoverRequest, Request};
 
 use crate::failure::Failure;
 use crate::{flags, status};
@@ -26,11 +26,24 @@ pub struct Args {
     /// The new primary, as the policy lists it [default: the replica with the least lag]
     #[arg(long, value_name = "HOST:PORT", value_parser = parse_host)]
     to: Option<String>,
+    /// In a cluster, whose primary to replace
+    #[arg(long, value_name = "N", conflicts_with = "to")]
+    partition: Option<u8>,
 }
 
-pub fn run(Args { dir, to }: Args) -> Result<(), Failure> {
-    let (began, folder) = (Instant::now(), dir.join(flags::OWNER));
-    let before = status::read(&dir)?;
+pub fn run(Args { dir, to, partition }: Args) -> Result<(), Failure> {
+    let began = Instant::now();
+    let whole = status::read(&dir)?;
+    let named = whole
+        .hosts
+        .iter()
+        .find(|host| Some(&host.address) == to.as_ref())
+        .map(|host| host.partition);
+    let is_one = to.is_some() || whole.cluster.as_ref().is_none_or(|it| it.partitions.len() == 1);
+    let partition = named.or(partition).or(is_one.then_some(0));
+    let partition = partition
+        .ok_or_else(|| Failure::usage("this store is a cluster; add --partition or --to"))?;
+    let before = narrow(whole, partition)?;
     if to.as_ref() == Some(&before.address)
         && before.state == State::Serving.name()
         && before.copies.is_some()
@@ -38,15 +51,10 @@ pub fn run(Args { dir, to }: Args) -> Result<(), Failure> {
         return crate::print(&format!("{} is the primary already.", before.address));
     }
     let request = FailoverRequest { to: choose(&before, to)?, epoch: before.epoch.unwrap_or(0) };
-    request.leave(&folder).map_err(|error| {
-        Failure::other(format!(
-            "cannot write in {}: {error}; run this as the keeper's user",
-            flags::quoted(&folder)
-        ))
-    })?;
+    status::ask(&dir, &Request::Failover(request.clone()))?;
     while began.elapsed() < TIMEOUT {
         thread::sleep(POLL_INTERVAL);
-        let now = status::read(&dir)?;
+        let now = narrow(status::read(&dir)?, partition)?;
         if now.epoch > before.epoch
             && now.state == State::Serving.name()
             && now.address == request.to
@@ -57,8 +65,24 @@ pub fn run(Args { dir, to }: Args) -> Result<(), Failure> {
             ));
         }
     }
-    FailoverRequest::take(&folder);
+    Request::take(&dir.join(flags::OWNER));
     Err(Failure::other(format!("{} has not become the primary; see `sealkv status`", request.to)))
+}
+
+/// The report as far as one partition goes.
+fn narrow(mut report: Report, number: u8) -> Result<Report, Failure> {
+    report.hosts.retain(|host| host.partition == number);
+    match report
+        .cluster
+        .take()
+        .and_then(|it| it.partitions.into_iter().find(|it| it.number == number))
+    {
+        Some(it) => {
+            Ok(Report { state: it.state, address: it.address, epoch: Some(it.epoch), ..report })
+        }
+        None if number == 0 => Ok(report),
+        None => Err(Failure::usage(format!("the policy lists no partition {number}"))),
+    }
 }
 
 fn choose(report: &Report, wanted: Option<String>) -> Result<String, Failure> {

@@ -17,6 +17,7 @@ mod init;
 mod keeper;
 mod log;
 mod measure;
+mod rebalance;
 mod record;
 mod rotate;
 mod serve;
@@ -63,6 +64,7 @@ enum Command {
     Keeper(keeper::Args),
     Status(status::Args),
     Failover(failover::Args),
+    Rebalance(rebalance::Args),
     Health(health::Args),
     Attest(attest::Args),
     Backup(archive::backup::Args),
@@ -101,6 +103,7 @@ fn run(Program { command, log }: Program) -> Result<(), Failure> {
         Command::Keeper(args) => keeper::run(args),
         Command::Status(args) => status::run(args),
         Command::Failover(args) => failover::run(args),
+        Command::Rebalance(args) => rebalance::run(args),
         Command::Health(args) => health::run(args),
         Command::Attest(args) => attest::run(args),
         Command::Backup(args) => archive::backup::run(args),

@@ -1,9 +1,12 @@
 //! `sealkv record`: shows the keeper's record, moves it to etcd, or has it accept a policy.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use sealkv_keeper::record::{EtcdConfig, Placement};
 use sealkv_keeper::{Store, accept_policy};
+use sealkv_policy::slots::SlotMap;
+use sealkv_protocol::record::Record;
 use sealkv_server::is_command;
 
 use crate::failure::Failure;
@@ -70,21 +73,26 @@ pub fn run(args: Args) -> Result<(), Failure> {
     if args.accept_policy {
         accept_policy(&store, &mut client, is_command)?;
     }
-    let (record, policy) = (client.read()?, client.policy()?);
-    let hosts =
-        client.placement()?.map_or(String::new(), |Placement { primary, holders, .. }| {
-            format!(
-                "\nprimary: {primary}\nalso held by: {}",
-                if holders.is_empty() { "none".into() } else { holders.join(", ") }
-            )
-        });
-    crate::print(&format!(
-        "place: {}\nlineage: begun {}\nepoch: {}, {}\ndata: {}\npolicy: {}{hosts}",
-        client.name(),
-        date(record.term.lineage),
-        record.term.epoch,
-        if record.stopped { "not running" } else { "running, or ended without notice" },
-        record.head.as_ref().map_or("none".into(), describe),
-        policy.map_or("none yet".into(), |it| format!("changed {}", date(it.number))),
-    ))
+    let mut lines = vec![format!("place: {}", client.name())];
+    let map = client.layout()?.map.clone();
+    for partition in BTreeSet::from_iter(map.runs().map(|(_, owner)| owner).chain([0])) {
+        if map != SlotMap::default() {
+            lines.push(format!("partition {partition}: slots {}", map.slots_of(partition)));
+        }
+        let Record { term, head, stopped, .. } = client.read(partition)?;
+        let state = if stopped { "not running" } else { "running, or ended without notice" };
+        lines.push(format!(
+            "lineage: begun {}\nepoch: {}, {state}",
+            date(term.begun()),
+            term.epoch
+        ));
+        lines.push(format!("data: {}", head.as_ref().map_or("none".into(), describe)));
+        if let Some(Placement { primary, holders, .. }) = client.placement(partition)? {
+            let holders = if holders.is_empty() { "none".into() } else { holders.join(", ") };
+            lines.push(format!("primary: {primary}\nalso held by: {holders}"));
+        }
+    }
+    let policy =
+        client.policy()?.map_or("none yet".into(), |it| format!("changed {}", date(it.number)));
+    crate::print(&format!("{}\npolicy: {policy}", lines.join("\n")))
 }

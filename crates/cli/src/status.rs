@@ -4,8 +4,10 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use sealkv_archive::date;
+use sealkv_keeper::Request;
 use sealkv_keeper::status::{
-    Attestation, Copies, HostReport, Journal, Memory, Report, State, file, unix_seconds,
+    Attestation, Copies, HostReport, Journal, Memory, MoveReport, PartitionReport, Report, State,
+    file, unix_seconds,
 };
 
 use crate::failure::Failure;
@@ -51,6 +53,15 @@ pub fn read(dir: &Path) -> Result<Report, Failure> {
         _ => Failure::other(format!(
             "no keeper runs in {folder}; start one with `sealkv keeper --dir {folder} HOST:PORT`"
         )),
+    })
+}
+
+/// Leaves a request for that keeper.
+pub fn ask(dir: &Path, request: &Request) -> Result<(), Failure> {
+    let folder = dir.join(flags::OWNER);
+    request.leave(&folder).map_err(|error| {
+        let folder = flags::quoted(&folder);
+        Failure::other(format!("cannot write in {folder}: {error}; run this as the keeper's user"))
     })
 }
 
@@ -100,7 +111,21 @@ fn describe(report: &Report, now: u64) -> String {
         ("clients", report.clients.map(|count| count.to_string())),
         ("copies", report.copies.map(describe_copies)),
     ];
-    let hosts = report.hosts.iter().map(|host| ("host", Some(describe_host(host))));
+    let hosts_of = |number| {
+        let hosts = report.hosts.iter().filter(move |host| host.partition == number);
+        hosts.map(|host| ("host", Some(describe_host(host))))
+    };
+    let mut hosts = Vec::from_iter(hosts_of(0).filter(|_| report.cluster.is_none()));
+    if let Some(cluster) = &report.cluster {
+        for partition in &cluster.partitions {
+            hosts.push(("partition", Some(describe_partition(partition))));
+            hosts.extend(hosts_of(partition.number));
+        }
+        let moving = |it: &MoveReport| {
+            format!("slots {} from {} to {}, {}%", it.slots, it.from, it.to, it.percent)
+        };
+        hosts.push(("moving", cluster.moving.as_ref().map(moving)));
+    }
     let line = |(name, text): (_, Option<String>)| {
         Some(format!("{name:<13}{}", text?.replace(char::is_control, " ")))
     };
@@ -112,6 +137,18 @@ fn describe_copies(Copies { wanted, in_force }: Copies) -> String {
         true => format!("{in_force} of each write, and {wanted} once enough hosts have loaded"),
         false => format!("{in_force} of each write"),
     }
+}
+
+fn describe_partition(partition: &PartitionReport) -> String {
+    let PartitionReport { number, state, slot_count, epoch, .. } = partition;
+    let details = [
+        partition.data_bytes.map(|bytes| usage(bytes, None)),
+        partition.draining.then(|| "draining".into()),
+        partition.removing_keys.then(|| "removing keys that have moved".into()),
+        partition.reason.clone(),
+    ];
+    let line = format!("{number} {state}, {slot_count} slots, epoch {epoch}");
+    details.into_iter().flatten().fold(line, |line, detail| format!("{line}, {detail}"))
 }
 
 fn describe_host(

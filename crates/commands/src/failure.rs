@@ -25,6 +25,8 @@ pub enum Failure {
     Engine(Error),
     /// It met a limit that Redis lacks. That ends the transaction or the script that it is part of.
     Limit(Cow<'static, [u8]>),
+    /// Its slot is changing hands, which takes a moment.
+    Moving,
 }
 
 /// An option is unknown or misplaced.
@@ -69,7 +71,7 @@ impl Failure {
         match self {
             Self::Fixed(_) | Self::Made(_) => false,
             Self::Engine(error) => !matches!(error, Error::WrongKind | Error::OverLimit),
-            Self::Limit(_) => true,
+            Self::Limit(_) | Self::Moving => true,
         }
     }
 
@@ -79,6 +81,7 @@ impl Failure {
             Self::Made(text) => text,
             Self::Limit(text) => text,
             Self::Fixed(text) => text.as_bytes(),
+            Self::Moving => b"TRYAGAIN the slot is moving to another partition",
             Self::Engine(error) => engine_text(*error).as_bytes(),
         }
     }

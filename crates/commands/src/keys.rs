@@ -129,6 +129,8 @@ fn transfer(
 }
 
 fn swapdb(call: &mut Call<'_, '_>) -> Outcome {
+    const IN_CLUSTER: Failure = Failure::Fixed("ERR SWAPDB is not allowed in cluster mode");
+    refuse_if(call.keyspace.partition().is_cluster(), IN_CLUSTER)?;
     for (number, which) in call.args.from(1).zip(["first", "second"]) {
         let number = integer(number).ok().and_then(|number| i32::try_from(number).ok());
         number.ok_or_else(|| format!("ERR invalid {which} DB index"))?;
@@ -157,6 +159,8 @@ fn dbsize(call: &mut Call<'_, '_>) -> Outcome {
 fn flush(call: &mut Call<'_, '_>, databases: std::ops::Range<usize>) -> Outcome {
     refuse_if(!has_flush_mode(call.args, 1), SYNTAX)?;
     refuse_if(!databases.clone().all(|db| call.user.may_use(db)), NO_DATABASE)?;
+    const MOVING: Failure = Failure::limit("TRYAGAIN no database can be emptied while slots move");
+    refuse_if(call.keyspace.partition().is_moving_slots(), MOVING)?;
     for db in databases {
         call.keyspace.flush(call.admitted, db)?;
         super::search::drop_indexes(call, db)?;

@@ -54,6 +54,9 @@ impl<'a> Options<'a> {
         };
         // A pattern can name any key.
         let check = |option: &str| match call.user.may_read_all() {
+            _ if call.keyspace.partition().is_cluster() => {
+                Err(Failure::from(format!("ERR {option} option of SORT denied in Cluster mode.")))
+            }
             true => Ok(()),
             false => Err(Failure::from(format!(
                 "ERR {option} option of SORT denied due to insufficient ACL permissions."
@@ -78,8 +81,11 @@ impl<'a> Options<'a> {
                         .or_else(|denied| if options.unsorted { Ok(()) } else { Err(denied) })?;
                 }
                 b"get" => {
-                    options.get.push(args.next().ok_or(SYNTAX)?)?;
-                    check("GET")?;
+                    let pattern = args.next().ok_or(SYNTAX)?;
+                    options.get.push(pattern)?;
+                    if pattern != b"#" || !call.user.may_read_all() {
+                        check("GET")?;
+                    }
                 }
                 _ => return Err(SYNTAX),
             }

@@ -1,10 +1,14 @@
 //! What the core needs of the data that it keeps. The engine's `Partition` provides it.
 
 use sealkv_authority::UnixMillis;
+use sealkv_policy::slots::Slots;
 use sealkv_protocol::record::Segment;
 use sealkv_secure_cache::Fault;
 
 use crate::tickets::Journal;
+
+/// Takes the next bytes of a journal, which may be cut anywhere, and adds those to keep to a list.
+pub type Sieve = Box<dyn FnMut(&[u8], &mut Vec<u8>) -> Result<(), ReplayError> + Send>;
 
 /// Data whose changes go to a journal, and that can be rebuilt from it.
 pub trait Data: Send + Sync {
@@ -41,6 +45,18 @@ pub trait Data: Send + Sync {
     /// Moves that time on. It never moves back, so an expired key stays expired.
     fn advance(&self, now: UnixMillis);
 
+    /// Calls `change` while no request can run.
+    fn exclusively(&self, change: &mut dyn FnMut());
+    /// What picks the effects on these slots out of its journal.
+    fn sieve(&self, slots: Slots) -> Sieve;
+    /// Makes ready for the arriving slots. Returns false while it still has keys of slots that are
+    /// not its own.
+    fn begin_import(&self) -> bool;
+    /// Applies and journals what another partition's sieve has let through.
+    fn import(&self, bytes: &[u8]) -> Result<(), ReplayError>;
+    /// Whether it is still removing keys of slots that are not its own.
+    fn has_strays(&self) -> bool;
+
     /// Why the data can never be used again, if that is so.
     fn fault(&self) -> Option<Fault>;
 }
@@ -59,6 +75,9 @@ pub enum ReplayError {
     /// The host's limit has been lowered far below the data.
     #[error("it is more than twice the host's memory_limit; raise that")]
     TooLarge,
+    /// The arriving slots do not fit the owner's limit.
+    #[error("it would pass maxmemory")]
+    OverLimit,
     /// The host refused more memory.
     #[error("out of untrusted memory")]
     OutOfMemory,

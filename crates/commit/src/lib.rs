@@ -6,10 +6,10 @@
 //! later change.
 //!
 //! This crate also holds the owner's data keys, recovers the data at a start, keeps a replica's up to
-//! date, and schedules checkpoints. Any worker may begin a commit. The *link worker*, which has the keeper's connection,
+//! date, moves slots, and schedules checkpoints. Any worker may begin a commit. The *link worker*, which has the keeper's connection,
 //! does the rest.
 //!
-//! Locks are taken in this order: the keeper's link, the background work, shards, oblivious databases,
+//! Locks are taken in this order: the keeper's link, the background work or a move, shards, oblivious databases,
 //! the journal's writer, the pipeline, and last the keys or the count of checkpoints. A thread that holds
 //! the pipeline only ever tries for the writer.
 #![forbid(unsafe_code)]
@@ -17,6 +17,7 @@
 mod checkpoint;
 mod data;
 mod follower;
+mod moves;
 mod pipeline;
 mod recovery;
 mod replay;
@@ -37,7 +38,7 @@ use sealkv_protocol::message::DataKey;
 use sealkv_sync::lock;
 
 pub use checkpoint::Saves;
-pub use data::{Data, ReplayError};
+pub use data::{Data, ReplayError, Sieve};
 pub use sealkv_journal::Writer;
 pub use sealkv_protocol::record::{Segment, Term};
 pub use status::{Outage, WriteRefusal};
@@ -46,6 +47,7 @@ pub use view::Reading;
 
 use checkpoint::Checkpointer;
 use follower::Follower;
+use moves::Transfer;
 use pipeline::Pipeline;
 use recovery::Recovery;
 use status::Halt;
@@ -86,6 +88,10 @@ pub struct Committer {
     pipeline: Mutex<Pipeline>,
     saves: Mutex<Saves>,
     background: Mutex<Background>,
+    /// Its part in the move that began at this version.
+    transfer: Mutex<Option<(u64, Transfer)>>,
+    /// While it is set, a move reads the journal, and no file is let go.
+    keeps_files: AtomicBool,
 }
 
 enum Background {
@@ -131,6 +137,8 @@ impl Committer {
             pipeline: Mutex::new(Pipeline::new(None)),
             saves: Mutex::default(),
             background: Mutex::new(Background::None),
+            transfer: Mutex::default(),
+            keeps_files: false.into(),
         }
     }
 

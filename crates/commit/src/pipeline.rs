@@ -179,8 +179,10 @@ impl Committer {
 
     /// Lets go of the files and the keys from before a recorded checkpoint.
     pub(crate) fn drop_before(&self, manifest: Segment) {
-        self.disk.submit(Request::Prune(manifest.first));
-        lock(&self.keys).retain(|key| key.generation >= manifest.generation);
+        if !self.keeps_files.load(SeqCst) {
+            self.disk.submit(Request::Prune(manifest.first));
+            lock(&self.keys).retain(|key| key.generation >= manifest.generation);
+        }
     }
 
     fn mark(&self, head: Option<Head>) -> Vec<u8> {

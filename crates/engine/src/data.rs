@@ -3,7 +3,13 @@
 use std::sync::atomic::Ordering;
 
 use sealkv_authority::UnixMillis;
-use sealkv_commit::{Data, Journal, ReplayError, Segment};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+
+use sealkv_authority::Holdings;
+use sealkv_commit::{Data, Journal, ReplayError, Segment, Sieve};
+use sealkv_policy::DATABASES;
+use sealkv_policy::slots::{Slots, slot_of};
 use sealkv_secure_cache::Fault;
 use sealkv_sync::lock;
 
@@ -55,6 +61,33 @@ impl Data for Partition {
 
     fn advance(&self, now: UnixMillis) {
         self.now.fetch_max(now, Ordering::Relaxed);
+    }
+
+    fn exclusively(&self, change: &mut dyn FnMut()) {
+        let _keyspace = self.lock_all();
+        change();
+    }
+
+    fn sieve(&self, slots: Slots) -> Sieve {
+        crate::sieve(move |db, key| {
+            db < DATABASES && key.is_none_or(|key| slots.contains(slot_of(key)))
+        })
+    }
+
+    fn begin_import(&self) -> bool {
+        self.prepare_import() == Ok(true)
+    }
+
+    fn import(&self, bytes: &[u8]) -> Result<(), ReplayError> {
+        self.import_effects(bytes).inspect_err(|error| self.note_replay(error))
+    }
+
+    fn has_strays(&self) -> bool {
+        let is_behind = |it: &Arc<Holdings>| {
+            self.noted_slots.try_lock().is_ok_and(|noted| *noted != it.revision())
+        };
+        self.has_strays.load(SeqCst)
+            || (self.is_cluster() && self.holdings.get().is_some_and(is_behind))
     }
 
     fn fault(&self) -> Option<Fault> {

@@ -43,6 +43,20 @@ pub(crate) enum Op {
     Event = 19,
 }
 
+impl Op {
+    /// Whether it applies to the collection that was last opened.
+    pub fn is_row(self) -> bool {
+        use Op::*;
+        matches!(self, PutRow | DropRow | DropRange | InsertAt | SetAt | CutAt)
+    }
+
+    /// Whether its first number is a database, and its first string a key there.
+    pub fn names_key(self) -> bool {
+        use Op::*;
+        !self.is_row() && !matches!(self, Mark | Flush | Swap | Shape | ObliviousEntry | Message)
+    }
+}
+
 /// In the order of their numbers.
 const OPS: [Op; 20] = {
     use Op::*;
@@ -119,23 +133,9 @@ impl<'a> Effect<'a> {
 
     #[inline]
     pub fn decode(bytes: &'a [u8]) -> Decoded<'a> {
-        let (mut fields, mut at) = ([0u64; 4], 1);
-        for field in &mut fields {
-            for shift in (0..).step_by(7) {
-                let Some(&byte) = bytes.get(at) else { return Decoded::Wants(at + 1) };
-                let Some(bits) = u64::from(byte & 0x7f).checked_shl(shift) else {
-                    return Decoded::Malformed;
-                };
-                (*field, at) = (*field | bits, at + 1);
-                if byte < 0x80 {
-                    break;
-                }
-            }
-        }
-        let [a, b, first, second] = fields;
-        let sane = first.max(second) <= sealkv_btree_index::MAX_LEN as u64;
-        let Some(&op) = OPS.get(usize::from(bytes[0])).filter(|_| sane) else {
-            return Decoded::Malformed;
+        let (op, [a, b, first, second], at) = match decode_header(bytes) {
+            Ok(header) => header,
+            Err(other) => return other,
         };
         let end = at + (first + second) as usize;
         match bytes.get(at..end) {
@@ -146,6 +146,30 @@ impl<'a> Effect<'a> {
             None => Decoded::Wants(end),
         }
     }
+}
+
+/// An effect's operation and four numbers, and where its strings begin.
+#[inline(always)]
+pub(crate) fn decode_header(bytes: &[u8]) -> Result<(Op, [u64; 4], usize), Decoded<'static>> {
+    let (mut fields, mut at) = ([0u64; 4], 1);
+    for field in &mut fields {
+        for shift in (0..).step_by(7) {
+            let Some(&byte) = bytes.get(at) else { return Err(Decoded::Wants(at + 1)) };
+            let Some(bits) = u64::from(byte & 0x7f).checked_shl(shift) else {
+                return Err(Decoded::Malformed);
+            };
+            (*field, at) = (*field | bits, at + 1);
+            if byte < 0x80 {
+                break;
+            }
+        }
+    }
+    let [_, _, first, second] = fields;
+    let sane = first.max(second) <= sealkv_btree_index::MAX_LEN as u64;
+    let Some(&op) = OPS.get(usize::from(bytes[0])).filter(|_| sane) else {
+        return Err(Decoded::Malformed);
+    };
+    Ok((op, fields, at))
 }
 
 /// All of an effect but its strings, for those that are read in pieces.

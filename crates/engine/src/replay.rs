@@ -1,4 +1,4 @@
-//! Applying a journal's effects to a partition that has no journal yet. Nothing expires meanwhile.
+//! Applying a journal's effects: at a start, on a replica, and for slots that arrive. Nothing expires meanwhile.
 //!
 //! Before the end of the first checkpoint a value may be missing or partial, so an effect on a part
 //! that is not there does nothing. See `keyspace/checkpoint.rs`.
@@ -102,7 +102,7 @@ impl ReplayState {
             keys.clear();
             keys.extend(batch.iter().filter_map(|(_, key)| key.map(|key| (key.db, key.hash))));
             keyspace.prefetch(&keys);
-            for run in batch.chunk_by(|(a, _), (b, _)| is_row(a) && is_row(b)) {
+            for run in batch.chunk_by(|(a, _), (b, _)| a.op.is_row() && b.op.is_row()) {
                 self.apply_with_retry(keyspace, run)?;
             }
             if batch.len() < AHEAD {
@@ -118,7 +118,7 @@ impl ReplayState {
         run: &[(Effect<'_>, Option<Key<'_>>)],
     ) -> Result<(), ReplayError> {
         let result = keyspace.retry_past_limit(|keyspace| match run {
-            [(effect, key)] if !is_row(effect) => self.apply_effect(keyspace, *effect, *key),
+            [(effect, key)] if !effect.op.is_row() => self.apply_effect(keyspace, *effect, *key),
             rows => self.apply_rows(keyspace, rows.iter().map(|(effect, _)| *effect)),
         });
         keyspace.end_command();
@@ -257,12 +257,7 @@ fn apply_row(
 }
 
 fn key_of<'b>(partition: &Partition, effect: Effect<'b>) -> Result<Option<Key<'b>>, ReplayError> {
-    if is_row(&effect)
-        || matches!(
-            effect.op,
-            Op::Mark | Op::Flush | Op::Swap | Op::Shape | Op::ObliviousEntry | Op::Message
-        )
-    {
+    if !effect.op.names_key() {
         return Ok(None);
     }
     key_in(partition, effect.numbers[0], effect.strings[0]).map(Some)
@@ -271,13 +266,6 @@ fn key_of<'b>(partition: &Partition, effect: Effect<'b>) -> Result<Option<Key<'b
 fn key_in<'b>(partition: &Partition, db: u64, bytes: &'b [u8]) -> Result<Key<'b>, ReplayError> {
     let db = database(db).and_then(|db| check_format(bytes.len() <= MAX_KEY_LEN).map(|()| db))?;
     Ok(partition.own_key(db, bytes))
-}
-
-fn is_row(effect: &Effect<'_>) -> bool {
-    matches!(
-        effect.op,
-        Op::PutRow | Op::DropRow | Op::DropRange | Op::InsertAt | Op::SetAt | Op::CutAt
-    )
 }
 
 fn database(number: u64) -> Result<Database, ReplayError> {

@@ -19,7 +19,8 @@ use crate::reply::Reply;
 use crate::socket::{Failure, Meter, MeteredSocket};
 
 /// Errors about the whole server, which every other key would get too.
-const OUTAGES: [&str; 6] = ["LOCKED", "FENCED", "TAMPERED", "LOADING", "BUSY", "MASTERDOWN"];
+const OUTAGES: [&str; 7] =
+    ["CLUSTERDOWN", "LOCKED", "FENCED", "TAMPERED", "LOADING", "BUSY", "MASTERDOWN"];
 
 #[derive(Clone, Copy)]
 pub struct Limits {

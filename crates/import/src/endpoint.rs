@@ -39,6 +39,7 @@ pub enum Side {
 }
 
 /// An [`Endpoint`] whose URL is parsed and whose files are read.
+#[derive(Clone)]
 pub struct Server {
     pub side: Side,
     pub host: ServerName<'static>,
@@ -93,6 +94,12 @@ impl Server {
             return Err(Error::Usage(mistake.into()));
         }
         Ok(server)
+    }
+
+    /// Another node of its cluster, with the same login and trust.
+    pub fn at(&self, (host, port): &(String, u16)) -> Result<Self, Error> {
+        let bad = |_| Error::Server(format!("{self} gives a bad name for a node of its cluster"));
+        Ok(Self { host: host.clone().try_into().map_err(bad)?, port: *port, ..self.clone() })
     }
 
     fn from_url(side: Side, url: &str) -> Result<Self, &'static str> {

@@ -3,6 +3,8 @@
 use std::collections::BTreeSet;
 use std::io::Write;
 
+use sealkv_policy::slots::{Slots, slot_of};
+
 use crate::command::cmd;
 use crate::connection::Connection;
 use crate::cursor::CHUNK_LEN;
@@ -30,6 +32,7 @@ pub struct Options {
 }
 
 /// Counts of keys and function libraries, at the end of an import.
+#[derive(Default)]
 pub struct Report {
     /// The same on both sides.
     pub matched: u64,
@@ -39,7 +42,17 @@ pub struct Report {
     pub only_in_store: u64,
 }
 
+/// What falls to one pair of servers.
+pub struct Share {
+    pub slots: Slots,
+    pub from_cluster: bool,
+    pub to_cluster: bool,
+    /// Each primary of the store gets the libraries from one of the source's.
+    pub has_libraries: bool,
+}
+
 pub struct Importer<'a> {
+    share: Share,
     source: Reader,
     store: Reader,
     options: Options,
@@ -56,13 +69,15 @@ impl<'a> Importer<'a> {
         mut source: Connection,
         store: Connection,
         options: Options,
+        share: Share,
         out: &'a mut dyn Write,
     ) -> Result<Self, Error> {
         Ok(Self {
-            databases: databases(&mut source).await?.into_keys().collect(),
+            databases: databases(&mut source, share.from_cluster).await?.into_keys().collect(),
             source: Reader::source(source).await?,
             store: Reader::store(store),
             options,
+            share,
             progress: Progress::new(out),
             has_had_libraries: false,
             db: 0,
@@ -84,13 +99,16 @@ impl<'a> Importer<'a> {
     }
 
     async fn round(&mut self, number: u32, is_last: bool) -> Result<RoundStats, Error> {
-        let sizes = databases(&mut self.source.connection).await?;
+        let sizes = databases(&mut self.source.connection, self.share.from_cluster).await?;
         self.progress.begin_round(number, is_last, sizes.values().sum());
         self.databases.extend(sizes.keys());
         if self.options.prune {
-            self.databases.extend(databases(&mut self.store.connection).await?.keys());
+            self.databases
+                .extend(databases(&mut self.store.connection, self.share.to_cluster).await?.keys());
         }
-        if let Err(error) = self.sync_libraries().await {
+        if self.share.has_libraries
+            && let Err(error) = self.sync_libraries().await
+        {
             self.progress.note(Item::LibraryList, Err(error))?;
         }
         for db in self.databases.clone() {
@@ -142,6 +160,7 @@ impl<'a> Importer<'a> {
         let mut scan = Scan::new();
         while let Some(mut names) = scan.next_page(&mut self.source.connection).await? {
             self.progress.stats.seen += names.len() as u64;
+            names.retain(|name| self.share.slots.contains(slot_of(name)));
             names.retain(|name| !self.progress.has_failed(Item::Key(db, name)));
             match &refusal {
                 Some(it) => names.iter().try_for_each(|name| self.fail(name, it.clone()))?,
@@ -151,8 +170,9 @@ impl<'a> Importer<'a> {
         }
         let mut scan = Scan::new();
         while refusal.is_none()
-            && let Some(names) = scan.next_page(&mut self.store.connection).await?
+            && let Some(mut names) = scan.next_page(&mut self.store.connection).await?
         {
+            names.retain(|name| self.share.slots.contains(slot_of(name)));
             self.delete_missing(&names).await?;
             self.progress.log();
         }
@@ -250,10 +270,12 @@ impl<'a> Importer<'a> {
     ) -> KeyResult<Option<Target<'k>>> {
         match is_same {
             Ok(true) => Ok(None),
-            Err(KeyError::Absent) => Ok(Some(Target { key, overwrite: false })),
+            Err(KeyError::Absent) => {
+                Ok(Some(Target { key, overwrite: false, has_slot: self.share.to_cluster }))
+            }
             Ok(false) | Err(KeyError::Changed) => {
                 if self.may_overwrite(Item::Key(self.db, &key.name)) {
-                    Ok(Some(Target { key, overwrite: true }))
+                    Ok(Some(Target { key, overwrite: true, has_slot: self.share.to_cluster }))
                 } else {
                     Err(Reason::Exists.into())
                 }

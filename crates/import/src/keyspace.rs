@@ -41,17 +41,19 @@ impl Scan {
 
 /// The number of keys in each database that has any. It refuses a server that does not hold all the
 /// current data.
-pub async fn databases(connection: &mut Connection) -> Result<BTreeMap<u32, u64>, Error> {
+pub async fn databases(
+    connection: &mut Connection,
+    is_cluster: bool,
+) -> Result<BTreeMap<u32, u64>, Error> {
     let info = connection.call(cmd("INFO", &[])).await?.bytes();
     let info = info.map_err(|error| error.during("list databases with INFO"))?;
     let mut databases = BTreeMap::new();
     let refuse = |what| Err(Error::Usage(format!("{} {what}", connection.server())));
     for field in String::from_utf8_lossy(&info).lines().filter_map(|it| it.split_once(':')) {
         match field {
-            ("cluster_enabled", "1") => {
+            ("cluster_enabled", "1") if !is_cluster => {
                 return refuse(
-                    "is a node of a cluster, which import cannot copy: gather the keys in one \
-                     server first",
+                    "is a node of a cluster, and refuses CLUSTER SLOTS: allow its user that",
                 );
             }
             ("redis_mode" | "server_mode", "sentinel") => {

@@ -3,10 +3,13 @@
 //! It works in rounds. Each round compares every key and copies those that differ, and the import
 //! is done once a round has found nothing to copy. A key appears in the store complete or not at all.
 //!
+//! Either side may be a cluster. Each two primaries that share slots then have an import of their own.
+//!
 //! `importer` decides what to do with each key, `read` and `write` move it, and `connection` talks
 //! to a server through the `redis` crate.
 #![forbid(unsafe_code)]
 
+mod cluster;
 mod command;
 mod connection;
 mod cursor;
@@ -32,7 +35,7 @@ use connection::{Connection, Limits};
 pub use endpoint::Endpoint;
 use endpoint::{Server, Side};
 pub use error::Error;
-use importer::Importer;
+use importer::{Importer, Share};
 pub use importer::{Options, Report};
 
 /// Runs an import. Each key or library that is not copied gets a line in `out`, with the reason.
@@ -45,7 +48,38 @@ pub async fn import(
     out: &mut dyn Write,
 ) -> Result<Report, Error> {
     let (source, store) = (Server::new(Side::Source, source)?, Server::new(Side::Store, store)?);
-    let source = Connection::open(source, Limits::DEFAULT).await?;
-    let store = Connection::open(store, Limits::DEFAULT).await?;
-    Importer::new(source, store, options, out).await?.run().await
+    let sides = async || {
+        let mut source = Connection::open(source.clone(), Limits::DEFAULT).await?;
+        let mut store = Connection::open(store.clone(), Limits::DEFAULT).await?;
+        Ok::<_, Error>([
+            cluster::primaries(&mut source).await?,
+            cluster::primaries(&mut store).await?,
+        ])
+    };
+    let (before, mut total) = (sides().await?, Report::default());
+    for (to, held) in &before[1] {
+        let shares = before[0]
+            .iter()
+            .filter_map(|(from, own)| Some((from, own, cluster::overlap(own, held)?)));
+        for (count, (from, own, slots)) in shares.enumerate() {
+            let source = Connection::open(source.at(from)?, Limits::DEFAULT).await?;
+            let store = Connection::open(store.at(to)?, Limits::DEFAULT).await?;
+            let share = Share {
+                slots,
+                from_cluster: own.is_some(),
+                to_cluster: held.is_some(),
+                has_libraries: count == 0,
+            };
+            let report = Importer::new(source, store, options, share, out).await?.run().await?;
+            total.matched += report.matched;
+            total.failed += report.failed;
+            total.only_in_store += report.only_in_store;
+        }
+    }
+    if before.iter().flat_map(|it| it.values()).any(Option::is_some) && sides().await? != before {
+        return Err(Error::Server(
+            "a cluster has changed meanwhile, so keys may be missing; import again".into(),
+        ));
+    }
+    Ok(total)
 }

@@ -67,7 +67,8 @@ pub struct SmallValue {
 impl Reader {
     pub async fn source(mut connection: Connection) -> Result<Self, Error> {
         let deadline = connection.call(cmd("PEXPIRETIME key", &[])).await?;
-        let has_pexpiretime = deadline.as_integer().is_some();
+        let has_pexpiretime = deadline.as_integer().is_some()
+            || deadline.error_code().is_some_and(|it| it == "MOVED");
         // A server that has HPTTL and forbids it may hold fields that expire. Each of its hashes is
         // then reported as refused.
         let fields = connection.call(cmd("HPTTL key FIELDS 1 field", &[])).await?;

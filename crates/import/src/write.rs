@@ -22,6 +22,8 @@ const TEMP_KEY_TTL_MILLIS: u64 = 10 * 60 * 1000;
 pub struct Target<'a> {
     pub key: &'a KeyInfo,
     pub overwrite: bool,
+    /// In a cluster, it can be renamed only from a key of its own slot.
+    pub has_slot: bool,
 }
 
 /// Makes the commands for a value that is being built.
@@ -97,8 +99,12 @@ impl<'a> TempKey<'a> {
     fn new(target: Target<'a>) -> Self {
         let key = &target.key.name;
         let suffix = format!(":sealkv-import:{:016x}", fingerprint(key));
-        let kept = key.len().min(sealkv_engine::MAX_KEY_LEN - suffix.len());
-        Self { target, name: [&key[..kept], suffix.as_bytes()].concat(), exists: false }
+        let kept = key.len().min(sealkv_engine::MAX_KEY_LEN - suffix.len() - 2);
+        let mut name = [&key[..kept], suffix.as_bytes()].concat();
+        if target.has_slot {
+            crate::cluster::move_beside(&mut name, key);
+        }
+        Self { target, name, exists: false }
     }
 
     /// Adds a chunk, and renews the expiry. The key is created in one transaction with its expiry.

@@ -11,6 +11,7 @@
 
 mod commits;
 mod mark;
+mod parcel;
 mod reader;
 mod receipt;
 mod seal;
@@ -21,6 +22,7 @@ use sealkv_boundary::disk::{File, ReadError};
 
 pub use commits::Commits;
 pub use mark::Mark;
+pub use parcel::Parcels;
 pub use reader::{Reader, files};
 pub use receipt::Receipt;
 pub use seal::{PREFIX_LEN, TAG_LEN};
@@ -54,6 +56,9 @@ pub enum Refusal {
     /// The receipt names another store.
     #[error("the data belongs to another store, {:032x}", u128::from_be_bytes(*.0))]
     Foreign(StoreId),
+    /// The receipt names another partition.
+    #[error("the data belongs to partition {0}, and the policy lists this host under another")]
+    OtherPartition(u8),
     /// The receipt is ahead of the head. Going on would drop acknowledged writes.
     #[error("the keeper's record is older than the data")]
     RecordBehind,

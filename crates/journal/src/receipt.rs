@@ -62,13 +62,15 @@ impl Receipt {
         bool::from(receipt_tag(key, store, hash).ct_eq(tag)).then_some(receipt).ok_or(damaged)
     }
 
-    /// Guards against the owner's mistakes: another store's folder, or an old copy of the record.
+    /// Guards against the owner's mistakes: another store's or partition's folder, or an old copy of the record.
     /// With either, the enclave would prune segments that are still needed.
     pub fn check_folder(disk: &dyn Disk, store: &StoreId, record: &Record) -> Result<(), Refusal> {
         let Some((receipt, _)) = Self::read_unverified(disk)? else { return Ok(()) };
         let recorded = (record.term.lineage, record.head.map_or(0, |head| head.end.sequence));
         if receipt.store != *store {
             Err(Refusal::Foreign(receipt.store))
+        } else if receipt.term.partition() != record.term.partition() {
+            Err(Refusal::OtherPartition(receipt.term.partition()))
         } else if (receipt.term.lineage, receipt.head.end.sequence) > recorded {
             Err(Refusal::RecordBehind)
         } else {

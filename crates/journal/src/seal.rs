@@ -27,6 +27,11 @@ impl SegmentCipher {
         Self(AesGcm::new(&*derive(key, b"sealkv segment", store, salt)))
     }
 
+    /// The same for the parcels of one move.
+    pub fn for_parcels(key: &DataKey, store: &StoreId, salt: &[u8; 32]) -> Self {
+        Self(AesGcm::new(&*derive(key, b"sealkv parcel", store, salt)))
+    }
+
     /// Seals the batch that follows `end`, and moves `end` past it. `batch` holds room for the
     /// prefix, then the payload. The chain's hash so far is the associated data.
     pub fn seal(&self, end: &mut Position, batch: &mut Vec<u8>) {

@@ -9,7 +9,7 @@ use sealkv_protocol::message::DataKey;
 use sealkv_verifier::Socket;
 
 use crate::policy_base::PolicyBase;
-use crate::request::FailoverRequest;
+use crate::request::Request;
 
 /// A keeper's clocks, network and files. The service and the simulation each implement it.
 pub trait Environment: Send {
@@ -47,8 +47,8 @@ pub trait Environment: Send {
     /// Saves that for the keeper's next start.
     fn save_policy_base(&self, base: PolicyBase) -> io::Result<()>;
 
-    /// Takes the owner's request for a failover, if there is one.
-    fn take_request(&self) -> Option<FailoverRequest>;
+    /// Takes the owner's request, if there is one.
+    fn take_request(&self) -> Option<Request>;
     /// Reads every generation of the key for stored data, oldest first.
     fn data_keys(&self) -> Result<Vec<DataKey>, FileError>;
 }

@@ -48,7 +48,7 @@ pub enum StoreError {
 }
 
 /// Why the record cannot be read or changed.
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 pub enum RecordError {
     /// It is not there. Starting afresh would let the host roll the data back.
     #[error("the keeper's record is missing from {0}; make a new one with `sealkv restore`")]
@@ -82,6 +82,11 @@ pub enum Interruption {
     /// The enclave cannot work with the policy.
     #[error("the enclave rejected the policy: {}", .0.escape_debug())]
     Rejected(String),
+    /// The enclave is the primary of this partition, and was reached at another's address.
+    #[error(
+        "the enclave is the primary of partition {0}, and the policy lists this address under another"
+    )]
+    Misplaced(u8),
     /// The enclave is of another release, or sent a message out of order.
     #[error("cannot talk to the enclave: {0}")]
     Protocol(#[from] BadMessage),
@@ -109,7 +114,7 @@ impl Interruption {
             Self::Record(error) => !matches!(error, RecordError::Fenced { .. }),
             Self::Refused(refusal) => matches!(refusal, Refusal::Collateral { .. }),
             Self::Rejected(_) | Self::Certificate(_) | Self::Ineligible(_) | Self::Keys(_) => true,
-            Self::Connection(_) | Self::Protocol(_) | Self::Files(_) => false,
+            Self::Connection(_) | Self::Protocol(_) | Self::Files(_) | Self::Misplaced(_) => false,
         }
     }
 

@@ -1,19 +1,23 @@
 //! The keeper's state machine. Each step serves all the hosts, and waits for none of them.
 
+use std::ops::BitOr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rustls::sign::CertifiedKey;
-use sealkv_policy::Durability;
+use sealkv_policy::roster::Nodes;
 use sealkv_protocol::message::DataKey;
 
+use crate::cluster::{Forwarder, Mover};
 use crate::credentials::Credentials;
 use crate::environment::Environment;
 use crate::error::{Interruption, StoreError};
+use crate::group::{Group, Groups};
 use crate::link::TICK;
 use crate::member::Member;
-use crate::record::RecordClient;
-use crate::replication::{self, Failover};
+use crate::record::{Held, RecordClient, unix_millis};
+use crate::replication;
+use crate::request::Request;
 use crate::session::Session;
 use crate::shared::Shared;
 use crate::status::SharedStatus;
@@ -21,18 +25,22 @@ use crate::status::SharedStatus;
 /// The wait of a step while a member has something to do that no socket will announce.
 const SHORT_TICK: Duration = Duration::from_millis(2);
 const KEYS_INTERVAL: Duration = Duration::from_millis(200);
+const STATUS_INTERVAL: Duration = Duration::from_millis(20);
 
-/// Attests and provisions one store's enclaves, answers their challenges, records the primary's
-/// commits, and replaces a primary that is lost.
+/// Attests and provisions one store's enclaves, answers their challenges, records their
+/// commits, replaces a primary that is lost, and moves slots.
 pub struct Keeper {
     shared: Shared,
     status: SharedStatus,
     certificate: Arc<CertifiedKey>,
     /// The one host, for as long as the policy lists none.
     address: Option<String>,
-    members: Vec<Member>,
-    failover: Failover,
-    /// When it last took a step, read the data keys, sent the roster, and updated its status.
+    groups: Groups,
+    mover: Mover,
+    forwarder: Forwarder,
+    /// Where each partition is, as the enclaves of a cluster are told.
+    nodes: Arc<Nodes>,
+    /// When it last took a step, looked for keys and requests, sent the roster, and updated its status.
     stepped: Instant,
     keys_read: Instant,
     announced: Instant,
@@ -51,7 +59,7 @@ impl Keeper {
         address: Option<String>,
     ) -> Result<Self, StoreError> {
         let shared = Shared::new(credentials, record, env)?;
-        if address.is_none() && shared.replication().is_none() {
+        if address.is_none() && shared.replication(0).is_none() {
             return Err(StoreError::NoHost);
         }
         let now = shared.env.instant();
@@ -60,8 +68,10 @@ impl Keeper {
             shared,
             status: SharedStatus::default(),
             address,
-            members: Vec::new(),
-            failover: Failover::default(),
+            groups: Groups::new(),
+            mover: Mover::default(),
+            forwarder: Forwarder::default(),
+            nodes: Arc::default(),
             stepped: now,
             keys_read: now,
             announced: now,
@@ -86,7 +96,7 @@ impl Keeper {
 
     /// Whether it has a session with a primary.
     pub fn has_session(&self) -> bool {
-        self.members.iter().any(Member::is_primary)
+        self.members().any(Member::is_primary)
     }
 
     /// Steps until there is a session with a primary, or until the first interruption.
@@ -110,7 +120,7 @@ impl Keeper {
         if self.has_left {
             return Vec::new();
         }
-        self.shared.env.wait(if self.members.iter().any(Member::is_impatient) {
+        self.shared.env.wait(if self.members().any(Member::is_impatient) {
             SHORT_TICK
         } else {
             TICK
@@ -122,114 +132,152 @@ impl Keeper {
         if !self.is_leaving {
             self.list_members();
         }
-        for member in &mut self.members {
+        for member in self.groups.values_mut().flat_map(|group| &mut group.members) {
             if !self.is_leaving || member.session().is_some() {
                 member.advance(&mut self.shared, &self.certificate, passed);
             }
         }
         self.keep_up(now);
         if !self.is_leaving {
-            self.failover.tend(&mut self.members, &mut self.shared, passed);
+            for Group { members, failover } in self.groups.values_mut() {
+                failover.tend(members, &mut self.shared, passed);
+            }
         }
-        self.serve(now);
+        self.mover.tend(&mut self.groups, &mut self.shared, passed, self.is_leaving);
+        self.announce(now);
+        self.serve();
+        self.forwarder.tend(&mut self.groups, &mut self.shared);
+
         // Under load there are thousands of steps in a second.
-        if now - self.described >= SHORT_TICK
-            || self.members.iter().any(|it| it.interruption.is_some())
+        if now - self.described >= STATUS_INTERVAL
+            || self.members().any(|it| it.interruption.is_some())
         {
-            self.status.describe(&self.members, &self.shared);
+            self.status.describe(&self.groups, &self.mover, &self.shared);
             self.described = now;
         }
         let news =
             |it: &mut Member| it.interruption.take().map(|cause| (it.address.clone(), cause));
-        let interruptions = self.members.iter_mut().filter_map(news).collect();
+        let interruptions =
+            self.groups.values_mut().flat_map(|it| &mut it.members).filter_map(news).collect();
         if self.is_leaving {
             self.drain(now);
         }
         interruptions
     }
 
-    /// Brings the members in line with the policy. A primary that it no longer lists stays until it
-    /// has handed over.
+    /// Brings the partitions and their members in line with the policy.
     fn list_members(&mut self) {
-        let (listed, keeps_primary) = match self.shared.replication() {
-            Some(replication) => (&replication.hosts[..], true),
-            None => {
-                let first = self.members.first().filter(|_| self.address.is_none());
-                let stays = self.members.iter().find(|it| it.is_primary()).or(first);
-                if let Some(member) = stays.filter(|it| Some(&it.address) != self.address.as_ref())
-                {
-                    self.address = Some(member.address.clone());
-                }
-                (self.address.as_slice(), false)
+        let listed = &self.shared.watcher.settings.partitions;
+        self.groups.retain(|partition, _| *partition == 0 || listed.contains_key(partition));
+        for (&partition, replication) in listed {
+            self.groups.entry(partition).or_default().list(
+                partition,
+                &replication.hosts,
+                true,
+                &self.shared,
+            );
+        }
+        if listed.is_empty() {
+            let group = self.groups.entry(0).or_default();
+            let first = group.members.first().filter(|_| self.address.is_none());
+            let stays = group.members.iter().find(|it| it.is_primary()).or(first);
+            if let Some(member) = stays.filter(|it| Some(&it.address) != self.address.as_ref()) {
+                self.address = Some(member.address.clone());
             }
-        };
-        if !self.members.iter().map(|it| &it.address).eq(listed) {
-            let (mut old, now) = (std::mem::take(&mut self.members), self.shared.env.instant());
-            for address in listed {
-                let known = old.extract_if(.., |member| member.address == *address).next();
-                self.members.push(known.unwrap_or_else(|| Member::new(address.clone(), now)));
-            }
-            self.members.extend(old.into_iter().filter(|it| keeps_primary && it.is_primary()));
+            group.list(0, self.address.as_slice(), false, &self.shared);
         }
     }
 
-    /// Replicas get a key before the primary does, and a policy only once the primary has taken it.
     fn keep_up(&mut self, now: Instant) {
         let mut keys = Vec::<DataKey>::new();
-        if now - self.keys_read >= KEYS_INTERVAL
-            && self.members.iter().any(|it| it.session().is_some())
+        if now - self.keys_read >= KEYS_INTERVAL && self.members().any(|it| it.session().is_some())
         {
             // A file that cannot be read is reported when a connection needs it.
             (keys, self.keys_read) = (self.shared.releasable_keys().unwrap_or_default(), now);
-        }
-        let is_taken =
-            self.members.len() == 1 || self.primary().is_none_or(|it| it.has_policy(&self.shared));
-        for is_primary in [false, true] {
-            for member in self.members.iter_mut().filter(|it| it.is_primary() == is_primary) {
-                let may_offer = is_primary || is_taken;
-                member.in_session(&mut self.shared, |it, keeper, _| {
-                    it.keep_up(keeper, &keys, may_offer)
-                });
+            match self.shared.env.take_request() {
+                Some(Request::Failover(request)) => {
+                    let has_it = |group: &&mut Group| {
+                        group.members.iter().any(|it| it.address == request.to)
+                    };
+                    self.groups
+                        .values_mut()
+                        .find(has_it)
+                        .into_iter()
+                        .for_each(|it| it.failover.request = Some(request.clone()));
+                }
+                Some(Request::Move(version, moving)) => {
+                    self.mover.request = Some((version, moving))
+                }
+                None => {}
             }
         }
+        self.groups.values_mut().for_each(|group| group.keep_up(&mut self.shared, &keys));
     }
 
-    /// Answers the enclaves: first the primary, whose commits the replicas then hear of.
-    fn serve(&mut self, now: Instant) {
-        let is_untold = self.members.iter().filter_map(Member::session).any(Session::is_untold);
-        if is_untold || now - self.announced >= TICK || self.failover.take_news() {
-            replication::announce(&mut self.members, &mut self.shared, &self.failover);
-            self.announced = now;
+    /// Tells the enclaves who the hosts are.
+    fn announce(&mut self, now: Instant) {
+        let has_news = |group: &mut Group| {
+            group.failover.take_news() | group.sessions().any(Session::is_untold)
+        };
+        if !self.groups.values_mut().map(has_news).fold(now - self.announced >= TICK, BitOr::bitor)
+        {
+            return;
         }
-        let claims = replication::claims(&self.members);
-        for member in self.members.iter_mut().filter(|member| member.is_primary()) {
-            member.in_session(&mut self.shared, |session, keeper, address| {
-                let copies = replication::place(keeper, session, address, &claims)?;
-                session.serve_primary(keeper, &claims, copies - 1)
+        let mut nodes = Nodes::new();
+        for (&partition, Group { members, failover }) in &mut self.groups {
+            let roster = replication::announce(members, &mut self.shared, failover);
+            if let Some(mut roster) = roster.filter(|_| self.shared.watcher.settings.is_cluster) {
+                // It changes with every write.
+                roster.hosts.iter_mut().for_each(|host| host.held = 0);
+                nodes.insert(partition, roster);
+            }
+        }
+        if nodes != *self.nodes {
+            self.nodes = Arc::new(nodes);
+        }
+        for member in self.groups.values_mut().flat_map(|group| &mut group.members) {
+            member.in_session(&mut self.shared, |session, _, _| session.tell_nodes(&self.nodes));
+        }
+        self.announced = now;
+    }
+
+    /// Answers the enclaves. One reading of the record serves all their challenges, and one swap all
+    /// their commits, which the replicas then hear of.
+    fn serve(&mut self) {
+        let needs_reading =
+            self.groups.values().flat_map(Group::sessions).any(Session::needs_reading);
+        let keeper = &mut self.shared;
+        let reading = needs_reading.then(|| {
+            let time = unix_millis(keeper.env.time());
+            keeper.record.read(0).map(|_| time)
+        });
+        let held = Vec::from_iter(
+            self.groups.values_mut().filter_map(|it| it.serve_primary(keeper, &reading)),
+        );
+        let outcomes = if held.is_empty() { Ok(Vec::new()) } else { keeper.record.commit(&held) };
+        for (at, Held { term, commit, .. }) in held.into_iter().enumerate() {
+            let outcome =
+                outcomes.as_ref().map_or_else(|error| Err(error.clone()), |all| all[at].clone());
+            let primary = self.groups.get_mut(&term.partition()).and_then(Group::primary_mut);
+            primary.and_then(|it| {
+                it.in_session(keeper, |it, keeper, _| it.confirm(keeper, commit, outcome?))
             });
         }
-        // A primary that was started with durability none journals nothing until its next start.
-        let stores = |it: &Session| it.figures.is_some_and(|it| it.durability != Durability::None);
-        let may_vouch = self.primary().is_none_or(stores);
-        for member in &mut self.members {
-            member.in_session(&mut self.shared, |it, keeper, address| {
-                it.serve_replica(keeper, address, may_vouch && !it.is_untold())
-            });
-        }
+        self.groups.values_mut().for_each(|group| group.serve_replicas(keeper, &reading));
     }
 
     fn drain(&mut self, now: Instant) {
-        let primary = self.members.iter_mut().find(|member| member.is_primary());
+        let primaries = self.groups.values_mut().filter_map(Group::primary_mut);
         let drained =
-            primary.and_then(|it| it.in_session(&mut self.shared, |it, _, _| it.drain(now)));
-        if drained != Some(false) {
-            self.members.clear();
+            primaries.filter_map(|it| it.in_session(&mut self.shared, |it, _, _| it.drain(now)));
+        if drained.filter(|is_drained| !is_drained).count() == 0 {
+            self.groups.clear();
             self.shared.resign();
             self.has_left = true;
         }
     }
 
-    fn primary(&self) -> Option<&Session> {
-        self.members.iter().filter_map(Member::session).find(|session| session.term().is_some())
+    fn members(&self) -> impl Iterator<Item = &Member> {
+        self.groups.values().flat_map(|group| &group.members)
     }
 }

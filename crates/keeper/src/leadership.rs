@@ -10,7 +10,7 @@ impl Shared {
     /// As [`Self::lead`], but first reads the record and checks the data keys. It is for a keeper
     /// that has no session.
     pub(crate) fn take_lead(&mut self) -> Result<(), Interruption> {
-        let needed = self.record.read()?.head.map_or(0, |head| head.end.segment.generation);
+        let needed = self.record.read(0).and_then(|_| self.record.needed_generation())?;
         if self.env.data_keys().is_ok_and(|keys| keys.len() < needed as usize) {
             return Err(self.step_down(Ineligible::OldKeys(needed)));
         }
@@ -31,7 +31,8 @@ impl Shared {
             if let Some(own) = recorded.filter(|recorded| recorded.digest == digest) {
                 self.save_policy_base(PolicyBase::at(own));
                 self.share_policy(own);
-                return Ok(self.record.lead()?);
+                self.record.lead()?;
+                return self.arrange();
             } else if let Some(newer) = recorded.filter(|_| !self.may_replace(recorded)) {
                 self.adopt_policy(newer)?;
                 continue;
@@ -49,6 +50,13 @@ impl Shared {
         }
     }
 
+    fn arrange(&mut self) -> Result<(), Interruption> {
+        let listed = &self.watcher.settings.partitions;
+        let takers =
+            Vec::from_iter(listed.iter().filter(|(_, it)| !it.is_draining).map(|it| *it.0));
+        Ok(self.record.arrange(|partition| listed.contains_key(&partition), &takers)?)
+    }
+
     fn share_policy(&mut self, version: PolicyVersion) {
         if self.shared_policy.replace(version) != Some(version) {
             let text = self.watcher.document.text();
@@ -59,7 +67,7 @@ impl Shared {
     fn adopt_policy(&mut self, newer: PolicyVersion) -> Result<(), Interruption> {
         let Some(text) = policy_sharing::fetch(&mut self.record, &self.credentials, newer)? else {
             // It may have been replaced since the record was read.
-            self.record.read()?;
+            self.record.read(0)?;
             let is_newest = self.record.policy()? == Some(newer);
             return if is_newest { Err(self.step_down(Ineligible::OldPolicy)) } else { Ok(()) };
         };

@@ -8,16 +8,19 @@
 //! its [`Environment`]. [`Service`] runs it on tokio, and the simulation runs the same code.
 
 pub mod certificates;
+mod cluster;
 mod credentials;
 mod data_keys;
 pub mod dev;
 mod environment;
 mod error;
 mod files;
+mod group;
 mod keeper;
 mod leadership;
 mod link;
 mod member;
+mod overview;
 mod policy_base;
 mod policy_sharing;
 mod policy_watcher;
@@ -29,17 +32,19 @@ mod request;
 mod service;
 mod session;
 mod shared;
+mod start;
 pub mod status;
 mod store;
 
+pub use cluster::plan;
 pub use credentials::Credentials;
 pub use environment::Environment;
 pub use error::{Ineligible, Interruption, StoreError};
 pub use files::create_file;
 pub use keeper::Keeper;
 pub use policy_base::{PolicyBase, accept_policy};
-pub use request::FailoverRequest;
-pub use sealkv_config::policy::Overrides;
+pub use request::{FailoverRequest, Request};
+pub use sealkv_config::policy::{LocalHosts, Overrides};
 pub use sealkv_config::store::Admits;
 pub use service::Service;
 pub use store::Store;

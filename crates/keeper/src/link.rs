@@ -22,6 +22,12 @@ impl Link {
         Self { channel, inbox: Vec::new(), last_received: now }
     }
 
+    /// The measurement and the platform, for the log.
+    pub fn identity(&self) -> (String, String) {
+        let quote = self.channel.evidence().quote();
+        (hex::encode(quote.report.mrenclave), quote.platform.to_string())
+    }
+
     pub fn send(&mut self, message: &ToEnclave) -> Result<(), Interruption> {
         Ok(self.channel.send(&message::encode(message)?)?)
     }

@@ -6,6 +6,7 @@ use std::sync::mpsc::{self, Receiver, TryRecvError};
 use std::time::{Duration, Instant};
 
 use rustls::sign::CertifiedKey;
+use sealkv_policy::slots::PartitionId;
 use sealkv_verifier::{Channel, Handshake, Refusal};
 
 use crate::error::{Interruption, RecordError};
@@ -28,6 +29,7 @@ const LOG_REPEAT_INTERVAL: Duration = Duration::from_mins(1);
 pub(crate) struct Member {
     /// Its `HOST:PORT`.
     pub address: String,
+    pub partition: PartitionId,
     /// How long the keeper has listened without a word from its enclave.
     pub silence: Duration,
     /// Whether the last try to reach it failed, for a cause on its side.
@@ -60,9 +62,10 @@ enum Phase {
 }
 
 impl Member {
-    pub fn new(address: String, now: Instant) -> Self {
+    pub fn new(address: String, partition: PartitionId, now: Instant) -> Self {
         Self {
             address,
+            partition,
             silence: Duration::ZERO,
             is_unreachable: false,
             setback: None,
@@ -76,6 +79,10 @@ impl Member {
 
     pub fn session(&self) -> Option<&Session> {
         if let Phase::InSession(session) = &self.phase { Some(session) } else { None }
+    }
+
+    pub fn session_mut(&mut self) -> Option<&mut Session> {
+        if let Phase::InSession(session) = &mut self.phase { Some(session) } else { None }
     }
 
     pub fn is_primary(&self) -> bool {
@@ -129,7 +136,7 @@ impl Member {
     /// With several hosts, each line of the log names its own.
     fn span(&self, keeper: &Shared) -> tracing::Span {
         let named = |_| tracing::error_span!("host", address = %self.address);
-        keeper.replication().map_or_else(tracing::Span::none, named)
+        keeper.replication(self.partition).map_or_else(tracing::Span::none, named)
     }
 
     fn next_phase(
@@ -169,7 +176,7 @@ impl Member {
                 keeper.watcher.poll(&*keeper.env);
                 keeper.take_lead()?;
                 keeper.watcher.settings.rules.check(channel.evidence().quote())?;
-                Phase::Provisioning(Provisioning::begin(channel, keeper)?)
+                Phase::Provisioning(Provisioning::begin(channel, self.partition, keeper)?)
             }
             Phase::Provisioning(pending) if pending.is_outdated(keeper) => Phase::Dialling,
             Phase::Provisioning(pending) => match pending.advance(keeper)? {
@@ -207,7 +214,7 @@ impl Member {
             _ if had_session && now - self.dialled > MAX_BACKOFF => FIRST_BACKOFF,
             Interruption::Refused(_) => self.backoff.min(MAX_BACKOFF_AFTER_REFUSAL),
             Interruption::Record(RecordError::Standby) => self.backoff.min(STANDBY_BACKOFF),
-            Interruption::Connection(_) if keeper.replication().is_some() => {
+            Interruption::Connection(_) if keeper.replication(self.partition).is_some() => {
                 self.backoff.min(MAX_BACKOFF_AMONG_HOSTS)
             }
             _ => self.backoff.min(MAX_BACKOFF),

@@ -6,6 +6,7 @@
 use std::sync::mpsc::{self, Receiver, TryRecvError};
 use std::time::{Duration, SystemTime};
 
+use sealkv_policy::slots::PartitionId;
 use sealkv_protocol::message::ToEnclave;
 use sealkv_verifier::{Evidence, Refusal};
 
@@ -34,7 +35,12 @@ impl Renewal {
     }
 
     /// Starts a verification if one is due, or acts on one that has finished.
-    pub fn poll(&mut self, link: &mut Link, keeper: &mut Shared) -> Result<(), Interruption> {
+    pub fn poll(
+        &mut self,
+        link: &mut Link,
+        partition: PartitionId,
+        keeper: &mut Shared,
+    ) -> Result<(), Interruption> {
         let now = keeper.env.time();
         let verdict = match self.verifying.as_ref().map(Receiver::try_recv) {
             None if now >= self.due => {
@@ -50,7 +56,7 @@ impl Renewal {
             Some(verdict) => verdict.expect("verifying does not panic"),
         };
         self.verifying = None;
-        let settings = &keeper.watcher.settings.certificate;
+        let settings = &keeper.watcher.settings.certificate_for(partition);
         match verdict {
             Ok(evidence) => {
                 let certificate = keeper.credentials.authority.issue(&evidence, settings, now)?;

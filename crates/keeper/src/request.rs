@@ -1,12 +1,22 @@
-//! How `sealkv failover` reaches the keeper: a file in the owner's folder.
+//! How `sealkv failover` and `sealkv rebalance` reach the keeper: a file in the owner's folder.
 
 use std::fs;
 use std::io::{self, Write};
 use std::path::Path;
 
+use sealkv_policy::slots::Move;
 use serde::{Deserialize, Serialize};
 
-const NAME: &str = "failover.json";
+const NAME: &str = "request.json";
+
+/// What the owner asks of a running keeper.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Request {
+    /// Another primary.
+    Failover(FailoverRequest),
+    /// A move, which is void unless the slots are still of this version.
+    Move(u64, Move),
+}
 
 /// The owner's wish for another primary.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -17,7 +27,7 @@ pub struct FailoverRequest {
     pub to: String,
 }
 
-impl FailoverRequest {
+impl Request {
     /// Leaves it for the keeper whose owner's folder this is.
     pub fn leave(&self, folder: &Path) -> io::Result<()> {
         let mut draft = tempfile::NamedTempFile::new_in(folder)?;

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use sealkv_config::FileError;
 use sealkv_config::policy::Replication;
+use sealkv_policy::slots::PartitionId;
 use sealkv_protocol::message::DataKey;
 use sealkv_verifier::{Evidence, Quote, Verifier};
 
@@ -12,7 +13,7 @@ use crate::environment::Environment;
 use crate::error::{RecordError, StoreError};
 use crate::policy_base::PolicyBase;
 use crate::policy_watcher::PolicyWatcher;
-use crate::record::{PolicyVersion, RecordClient};
+use crate::record::{Layout, PolicyVersion, RecordClient};
 use crate::status::Counts;
 
 pub(crate) struct Shared {
@@ -45,7 +46,7 @@ impl Shared {
             tracing::warn!("the policy has no users, so nobody can log in");
         }
         // A missing record is fatal. One that is only unreachable may come back.
-        if let Err(missing @ RecordError::Missing(_)) = record.read() {
+        if let Err(missing @ RecordError::Missing(_)) = record.read(0) {
             return Err(missing.into());
         }
         let counts = Counts::default();
@@ -63,9 +64,16 @@ impl Shared {
         })
     }
 
-    /// What the policy in force says of hosts, if it lists any.
-    pub fn replication(&self) -> Option<&Replication> {
-        self.watcher.settings.replication.as_ref()
+    /// What the policy in force says of a partition's hosts, if it lists any.
+    pub fn replication(&self, partition: PartitionId) -> Option<&Replication> {
+        self.watcher.settings.partitions.get(&partition)
+    }
+
+    /// Whether keys have slots. A policy with no partitions cannot undo that while others have some.
+    pub fn is_cluster(&self, Layout { map, moving, .. }: &Layout) -> bool {
+        self.watcher.settings.is_cluster
+            || moving.is_some()
+            || map.runs().any(|(_, owner)| owner != 0)
     }
 
     /// Logs and counts evidence that has passed.

@@ -2,7 +2,9 @@
 
 use std::time::SystemTime;
 
-use sealkv_keeper::status::{HostReport, STUCK_AFTER, SharedStatus, State, unix_seconds};
+use sealkv_keeper::status::{
+    HostReport, PartitionReport, STUCK_AFTER, SharedStatus, State, unix_seconds,
+};
 
 use crate::Monitored;
 use crate::metrics::Metric;
@@ -56,6 +58,17 @@ impl Monitored for SharedStatus {
                 Metric::gauge("sealkv_keeper_copies", "Hosts that must hold each write", copies.in_force as f64),
                 Metric::gauge("sealkv_keeper_copies_wanted", "The policy's count of them", copies.wanted as f64),
                 Metric::counter("sealkv_keeper_promotions", "Replicas that were made the primary", counts.promotions as f64),
+            ]);
+        }
+        if let Some(cluster) = &status.cluster {
+            let each = |value: fn(&PartitionReport) -> Option<i64>| {
+                cluster.partitions.iter().filter_map(move |it| Some((vec![("partition", it.number.to_string())], value(it)?)))
+            };
+            all.extend([
+                Metric::family("sealkv_keeper_partition_serving", "1 while a partition answers clients", each(|it| Some((it.state == State::Serving.name()).into()))),
+                Metric::family("sealkv_keeper_partition_slots", "The slots that it owns", each(|it| Some(it.slot_count as i64))),
+                Metric::family("sealkv_keeper_partition_data_bytes", "Untrusted memory that its data fills", each(|it| Some(it.data_bytes? as i64))),
+                Metric::gauge("sealkv_keeper_moving_slots", "1 while slots move", cluster.moving.is_some().into()),
             ]);
         }
         let Some(enclave) = status.enclave else { return all };

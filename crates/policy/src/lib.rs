@@ -11,6 +11,7 @@ pub mod oblivious;
 mod owner;
 pub mod roster;
 mod rule;
+pub mod slots;
 
 use serde::{Deserialize, Serialize};
 

@@ -1,6 +1,12 @@
 //! The hosts of a store with replicas, as its keeper sees them.
 
+use crc::{CRC_64_XZ, Crc};
 use serde::{Deserialize, Serialize};
+
+use crate::slots::PartitionId;
+
+/// The hosts of each partition of a cluster.
+pub type Nodes = std::collections::BTreeMap<PartitionId, Roster>;
 
 /// The channels on which a store tells of a failover, as Sentinel does. Every user may listen
 /// there, and none may publish.
@@ -52,6 +58,12 @@ impl Roster {
 }
 
 impl Host {
+    /// Its name in a cluster: forty hex digits, which last as long as its address does.
+    pub fn id(&self, store: [u8; 16]) -> String {
+        let own = const { &Crc::<u64>::new(&CRC_64_XZ) }.checksum(self.address.as_bytes());
+        format!("{own:016x}{:024x}", u128::from_be_bytes(store) >> 32)
+    }
+
     /// As [`split_address`].
     pub fn name_and_port(&self) -> (&str, &str) {
         split_address(&self.address)

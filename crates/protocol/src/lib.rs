@@ -4,6 +4,7 @@
 #![forbid(unsafe_code)]
 
 pub mod message;
+pub mod moves;
 pub mod record;
 
 /// Shows that its caller is part of the enclave's core.

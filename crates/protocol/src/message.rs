@@ -22,15 +22,20 @@
 //! the record and sent that. To promote it, the keeper raises the epoch and sends
 //! [`ToEnclave::Start`]. It records a commit only once enough replicas hold it.
 //!
+//! Each partition of a cluster has such conversations of its own. [`ToEnclave::Slots`] comes before any
+//! heartbeat or head from the same record. [`crate::moves`] says how slots move.
+//!
 //! A newer connection from the keeper replaces an older one. A message is its length (4 bytes,
 //! little-endian), [`VERSION`] (1 byte), then its `postcard` encoding.
 
-use sealkv_policy::roster::Roster;
+use sealkv_policy::roster::{Nodes, Roster};
+use sealkv_policy::slots::Assignment;
 use sealkv_policy::{Durability, Policy};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use zeroize::{Zeroize, Zeroizing};
 
+use crate::moves::{MoveNews, MoveOrder};
 use crate::record::{Commit, Position, Record, Term};
 
 /// Keeper and enclave must agree on this.
@@ -103,7 +108,20 @@ pub enum ToEnclave {
         /// For the primary, each replica's [`Source::pass`].
         passes: Vec<[u8; 16]>,
     },
+    /// Says which slots are the enclave's. It ignores an older version than it has seen.
+    Slots(Assignment),
+    /// Says where the other partitions are.
+    Nodes(Nodes),
+    /// The next step of the move that began at this version.
+    Move(u64, MoveOrder),
+    /// What was published in another partition. The enclave answers [`ToKeeper::Heard`].
+    Messages(Messages),
+    /// The enclave's last [`ToKeeper::Messages`] were passed on.
+    Forwarded,
 }
+
+/// Each one's channel and body.
+pub type Messages = Vec<[Vec<u8>; 2]>;
 
 /// The primary's host, for one replica's.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -147,6 +165,12 @@ pub enum ToKeeper {
     Drained,
     /// How far a replica has come.
     Standing(Standing),
+    /// Answers [`ToEnclave::Move`].
+    Move(u64, MoveNews),
+    /// What was published here, for the other partitions. No more come until these are forwarded.
+    Messages(Messages),
+    /// Its subscribers have the last [`ToEnclave::Messages`].
+    Heard,
 }
 
 /// How far a replica has come. Its host knows all of this already.
@@ -190,6 +214,8 @@ pub struct Figures {
     pub is_lagging: bool,
     /// Whether it will never serve again.
     pub has_ended: bool,
+    /// Whether it is still removing the keys of slots that are not its own.
+    pub has_strays: bool,
 }
 
 /// DER certificates, starting with the one for the enclave's TLS key.

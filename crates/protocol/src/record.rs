@@ -3,6 +3,7 @@
 //! These types are stored, in the order of their fields: see `docs/formats.md` before changing one.
 
 use sealkv_policy::Digest;
+use sealkv_policy::slots::PartitionId;
 use serde::{Deserialize, Serialize};
 
 /// The keeper's record.
@@ -22,7 +23,7 @@ pub struct Record {
 /// Names one run of one enclave. Later ones compare greater.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Term {
-    /// When the store was made or last restored, in Unix milliseconds.
+    /// When the store was made or last restored, in Unix milliseconds. Its top byte is the partition.
     pub lineage: u64,
     /// Counts the starts within the lineage.
     pub epoch: u64,
@@ -70,6 +71,25 @@ pub struct Commit {
     pub head: Option<Head>,
     /// The enclave will serve nothing after this.
     pub last: bool,
+}
+
+impl Term {
+    const PARTITION_SHIFT: u32 = 56;
+
+    /// The term before a lineage's first start.
+    pub fn first(partition: PartitionId, begun: u64) -> Self {
+        Self { lineage: u64::from(partition) << Self::PARTITION_SHIFT | begun, epoch: 0 }
+    }
+
+    /// Whose term it is. So no enclave and no folder of one partition passes for another's.
+    pub fn partition(&self) -> PartitionId {
+        (self.lineage >> Self::PARTITION_SHIFT) as PartitionId
+    }
+
+    /// When its lineage began.
+    pub fn begun(&self) -> u64 {
+        self.lineage % (1 << Self::PARTITION_SHIFT)
+    }
 }
 
 impl Record {

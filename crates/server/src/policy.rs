@@ -30,6 +30,7 @@ impl Service for Server {
             let partition =
                 Arc::new(Partition::new(&self.core.memory, &self.shared.budgets.clients, config));
             partition.set_audience(self.shared.broker.clone());
+            partition.set_holdings(self.core.authority.holdings.clone());
             self.core.committer.attach(partition.clone());
             partition
         });
@@ -68,6 +69,20 @@ impl Service for Server {
 
     fn announce_primary(&self, old: &Roster, new: &Roster) {
         self.shared.broker.announce_primary(old, new);
+    }
+
+    fn follow_slots(&self) {
+        self.shared.follow_slots();
+    }
+
+    fn take_messages(&self) -> Vec<[Vec<u8>; 2]> {
+        self.shared.broker.take_outgoing(&self.core.committer)
+    }
+
+    fn hear_messages(&self, messages: Vec<[Vec<u8>; 2]>) {
+        messages
+            .iter()
+            .for_each(|[channel, body]| self.shared.broker.hear_from_afar(channel, body));
     }
 
     fn is_script_running(&self) -> bool {

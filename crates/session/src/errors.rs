@@ -20,6 +20,11 @@ pub(crate) const READ_ONLY: Failure =
 pub(crate) const OBLIVIOUS_ON_REPLICA: Failure =
     Failure::Fixed("READONLY only the primary serves an oblivious database, even for reads");
 
+/// A slot would tell the hosts of the key, so such a database is not divided.
+pub(crate) const OBLIVIOUS_ELSEWHERE: Failure = Failure::Fixed(
+    "ERR an oblivious database is whole in partition 0; connect to its primary without cluster mode",
+);
+
 pub(crate) fn write_refused(refusal: WriteRefusal) -> Failure {
     match refusal {
         WriteRefusal::DiskFull => DISK_FULL,

@@ -150,6 +150,16 @@ impl Shared {
         if self.authority.role.has_roster() { flag::WRITE | flag::PUBLISHES } else { flag::WRITE }
     }
 
+    #[inline]
+    fn is_cluster(&self) -> bool {
+        self.authority.holdings.is_cluster()
+    }
+
+    /// Its name in `INFO` and `HELLO`.
+    fn mode(&self) -> &'static str {
+        if self.is_cluster() { "cluster" } else { "standalone" }
+    }
+
     fn new_output(&self) -> Output {
         Output::new(&self.budgets.clients, Some(self.spool.clone()))
     }

@@ -71,5 +71,7 @@ pub(crate) const MESSAGES_SHARE: usize = 4;
 pub(crate) const DISMISSAL_MILLIS: u64 = 100;
 /// The primary stops once they have all gone, or after this long.
 pub const HANDOVER_MILLIS: u64 = 400;
-/// How long a read on a replica waits to hear whether a key has expired.
-pub(crate) const UNDECIDED_MILLIS: u64 = 1_500;
+/// How long a request waits to hear whose its slot is, or on a replica, whether a key has expired.
+pub(crate) const NEWS_MILLIS: u64 = 1_500;
+/// The longest message to all partitions, with its channel, and the most that wait for the keeper.
+pub(crate) const FORWARDED_LEN: (usize, usize) = (256 << 10, 16 << 20);

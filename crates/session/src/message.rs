@@ -39,11 +39,16 @@ pub(crate) struct Message {
     bytes: Buffer,
     body: Range<usize>,
     db: Option<Database>,
-    ticket: Ticket,
+    pub ticket: Ticket,
     _charges: [Charge; 2],
 }
 
 impl Message {
+    /// Its channel and its body.
+    pub fn parts(&self) -> [&[u8]; 2] {
+        [&self.bytes[..self.body.start], &self.bytes[self.body.clone()]]
+    }
+
     pub fn new(
         Publication { scope, channel, body, about }: Publication<'_>,
         ticket: Ticket,

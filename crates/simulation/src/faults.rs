@@ -28,6 +28,8 @@ pub enum Sign {
     HandedOver,
     /// A replica says that its copy fails a check.
     CopyRefused,
+    /// The record gives slots another owner.
+    Moved,
 }
 
 macro_rules! faults {
@@ -69,6 +71,7 @@ faults! {
     CutOff => Served,
     LostDisk => Recovered,
     Handover => HandedOver,
+    MoveSlots => Moved,
     // From here on, only a hostile host.
     FlippedRead => Tampered,
     ReplayedRead => Tampered,
@@ -121,6 +124,8 @@ pub struct Tally {
     pub promotions: usize,
     /// Reads that replicas answered.
     pub replica_reads: usize,
+    /// Moves of slots that ended with a new owner.
+    pub moves: usize,
     /// Checkpoints that were recorded.
     pub checkpoints: usize,
     /// Transactions and scripts that were taken back, since the host refused memory.
@@ -171,6 +176,7 @@ impl Default for Tally {
             starts: 0,
             promotions: 0,
             replica_reads: 0,
+            moves: 0,
             checkpoints: 0,
             undone: 0,
             seals: 0,
@@ -185,6 +191,7 @@ impl AddAssign<&Self> for Tally {
         self.starts += other.starts;
         self.promotions += other.promotions;
         self.replica_reads += other.replica_reads;
+        self.moves += other.moves;
         self.checkpoints += other.checkpoints;
         self.undone += other.undone;
         self.seals += other.seals;
@@ -201,7 +208,11 @@ impl fmt::Display for Tally {
             writeln!(out, "{:<18}{fired:>8}{met:>8}  {:?}", format!("{fault:?}"), fault.sign())?;
         }
         let Self { answered, starts, checkpoints, undone, seals, .. } = self;
-        writeln!(out, "{} promotions, {} reads on replicas", self.promotions, self.replica_reads)?;
+        writeln!(
+            out,
+            "{} promotions, {} reads on replicas, {} moves",
+            self.promotions, self.replica_reads, self.moves
+        )?;
         writeln!(out, "{undone} transactions and scripts undone for want of memory")?;
         write!(out, "{answered} answers, {starts} starts, {checkpoints} checkpoints, {seals} seals")
     }

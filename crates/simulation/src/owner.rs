@@ -8,18 +8,16 @@ use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 use fastrand::Rng;
 use sealkv_config::policy::{Context, Settings};
 use sealkv_config::{Document, FileError};
-use sealkv_keeper::record::{Backend, BackendResult, RecordClient};
-use sealkv_keeper::{
-    Admits, Credentials, Environment, FailoverRequest, Keeper, Overrides, PolicyBase,
-};
+use sealkv_keeper::record::{Backend, BackendResult, Layout, RecordClient};
+use sealkv_keeper::{Admits, Credentials, Environment, Keeper, Overrides, PolicyBase, Request};
 use sealkv_protocol::message::DataKey;
-use sealkv_protocol::record::Record;
+use sealkv_protocol::record::{Record, Term};
 use sealkv_verifier::Socket;
 
 use crate::network::Pipe;
 use crate::plan::Plan;
 use crate::timeline::{EPOCH, Millis};
-use crate::workload::{OBLIVIOUS_DATABASE, ORDERED_DATABASES, SECRET};
+use crate::workload::{COUNTER_DATABASE, OBLIVIOUS_DATABASE, ORDERED_DATABASES, SECRET};
 
 /// The image that the policy allows.
 pub const MRENCLAVE: [u8; 32] = [0x11; 32];
@@ -40,7 +38,7 @@ pub struct State {
     /// The machines that take connections, and those that a keeper has just made.
     pub reachable: Vec<usize>,
     pub dialled: Vec<(usize, Pipe)>,
-    pub request: Option<FailoverRequest>,
+    pub request: Option<Request>,
     /// Until when each keeper believes that it leads.
     pub leads_until: [Millis; 2],
     /// Until then, some uses of the record fail, and a swap that fails may still have been made.
@@ -93,19 +91,27 @@ impl Owner {
             .expect("the policy is sound")
     }
 
-    pub fn record(&self) -> Record {
-        self.book(None).read().expect("the record is sound")
+    pub fn record(&self, partition: usize) -> Record {
+        self.book(None).read(partition as u8).expect("the record is sound")
     }
 
-    /// The machine that the record names as the primary's.
-    pub fn primary(&self) -> usize {
+    /// The machine that the record names as a partition's primary.
+    pub fn primary(&self, partition: usize) -> usize {
         let mut book = self.book(None);
-        book.placement().expect("the record is sound").map_or(0, |it| machine_at(&it.primary))
+        book.placement(partition as u8)
+            .expect("the record is sound")
+            .map_or(0, |it| machine_at(&it.primary))
+    }
+
+    pub fn layout(&self) -> Layout {
+        self.book(None).layout().expect("the record is sound").clone()
     }
 
     /// Starts a new lineage, with no data.
     pub fn restore(&self) {
-        self.book(None).restore(None, LINEAGE).expect("the record is sound");
+        self.book(None)
+            .restore(&[(Term::first(0, LINEAGE), None)], None)
+            .expect("the record is sound");
     }
 
     /// Adds a generation of data key. It is marked like the data, so that a leak of it shows.
@@ -162,7 +168,7 @@ impl Environment for Machine {
         Err(io::Error::other("all keepers read one file"))
     }
 
-    fn take_request(&self) -> Option<FailoverRequest> {
+    fn take_request(&self) -> Option<Request> {
         self.0.state().request.take()
     }
 
@@ -231,11 +237,20 @@ pub fn machine_at(address: &str) -> usize {
 }
 
 fn policy(plan: &Plan) -> String {
-    let (hosts, copies) = (Vec::from_iter((0..plan.machines).map(address)), plan.copies);
+    let list = |partition| {
+        let table = if plan.partitions > 1 {
+            format!("partitions.{partition}")
+        } else {
+            "replication".into()
+        };
+        format!("{table}.hosts = {:?}\n", Vec::from_iter(plan.machines_of(partition).map(address)))
+    };
+    let (lists, copies) = (String::from_iter((0..plan.partitions).map(list)), plan.copies);
+    let index = if plan.seed / 48 % 2 == 1 { "ordered" } else { "hash" };
     let replication = match plan.machines {
         1 => String::new(),
         _ => format!(
-            "replication = {{ hosts = {hosts:?}, copies = {copies}, failover_after = '1s' }}\n"
+            "{lists}replication.copies = {copies}\nreplication.failover_after = '1s'\ndatabases.{COUNTER_DATABASE}.index = '{index}'\n"
         ),
     };
     let (durability, lease) = (plan.durability.name(), plan.lease);

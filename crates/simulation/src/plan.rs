@@ -1,5 +1,7 @@
 //! The settings of one run.
 
+use std::ops::Range;
+
 use fastrand::Rng;
 use sealkv_policy::{Durability, Lease};
 
@@ -14,6 +16,8 @@ pub struct Plan {
     /// The machines that the policy lists, and how many must hold a write. With one, it lists none.
     pub machines: usize,
     pub copies: usize,
+    /// With more than one, it is a cluster, and the machines are dealt to them in order.
+    pub partitions: usize,
     pub workers: usize,
     pub clients: usize,
     /// A second one is a standby, which shares the record.
@@ -35,19 +39,30 @@ pub struct Plan {
 }
 
 impl Plan {
-    /// Any eight seeds in a row have both hosts under every durability. One in four has replicas.
+    /// The machines of a partition.
+    pub fn machines_of(&self, partition: usize) -> Range<usize> {
+        let each = self.machines / self.partitions;
+        partition * each..(partition + 1) * each
+    }
+
+    /// Any eight seeds in a row have both hosts under every durability. One in four has several
+    /// machines, and half of those are clusters.
     pub fn from_seed(seed: u64) -> Self {
         let rng = &mut Rng::with_seed(!seed);
         let is_hostile = seed % 2 == 1;
         let heartbeat_millis = rng.u64(100..=400);
         let durability = Durability::NAMED[(seed / 2 % 4) as usize].1;
         let has_replicas = seed / 8 % 3 == 2 && durability != Durability::None;
-        let (machines, copies) =
-            if has_replicas { pick(rng, [(3, 2), (3, 2), (3, 3), (2, 2), (2, 1)]) } else { (1, 1) };
+        let (partitions, each, copies) = match (has_replicas, seed / 24 % 2 == 1) {
+            (false, _) => (1, 1, 1),
+            (true, false) => pick(rng, [(1, 3, 2), (1, 3, 2), (1, 3, 3), (1, 2, 2), (1, 2, 1)]),
+            (true, true) => pick(rng, [(2, 1, 1), (3, 1, 1), (2, 2, 2)]),
+        };
         let mut faults = Fault::ALL.to_vec();
         faults.retain(|&fault| match fault {
             // It can destroy the data, and replicas then wait for it without a word.
             Fault::FalseSync => !has_replicas,
+            Fault::MoveSlots => false,
             Fault::LostDisk => copies > 1,
             _ => has_replicas || !fault.needs_replicas(),
         });
@@ -56,11 +71,15 @@ impl Plan {
             (true, false) => rng.u8(..5) == 0,
             _ => rng.bool(),
         });
+        if partitions > 1 {
+            faults.extend(vec![Fault::MoveSlots; 1 + faults.len()]);
+        }
         Self {
             seed,
             is_hostile,
             durability,
-            machines,
+            machines: partitions * each,
+            partitions,
             copies,
             workers: pick(rng, [1, 1, 1, 2, 2, 3]),
             clients: rng.usize(2..=5),

@@ -27,13 +27,16 @@ fn the_quick_seeds_keep_every_promise_and_meet_every_fault() {
         }
     }
     assert_eq!(tally.untried(), [""; 0], "{tally}");
-    assert!(tally.undone > 0 && tally.promotions > 40 && tally.replica_reads > 500, "{tally}");
+    assert!(
+        tally.undone > 0 && tally.promotions > 40 && tally.replica_reads > 100 && tally.moves > 10,
+        "{tally}"
+    );
     assert!(tally.answered > 10_000 && tally.checkpoints > 50 && tally.seals > 10_000, "{tally}");
 }
 
 #[test]
 fn a_seed_replays_exactly() {
-    for seed in (0..8).chain(16..22) {
+    for seed in (0..8).chain(16..20).chain(40..44) {
         let [first, second] = [(); 2].map(|()| run(seed, true));
         let difference = first.trace.iter().zip(&second.trace).find(|(a, b)| a != b);
         assert_eq!(difference, None, "seed {seed}");
@@ -62,6 +65,14 @@ fn more_seeds_keep_the_promise_of_durable() {
     let is_durable =
         |&seed: &u64| Plan::from_seed(seed).durability == sealkv_policy::Durability::Durable;
     for run in (QUICK_SEEDS..).filter(is_durable).take(200).map(|seed| run(seed, false)) {
+        assert!(run.violation.is_none(), "{run}");
+    }
+}
+
+#[test]
+fn more_seeds_move_slots() {
+    let is_cluster = |&seed: &u64| Plan::from_seed(seed).partitions > 1;
+    for run in (QUICK_SEEDS..).filter(is_cluster).take(60).map(|seed| run(seed, false)) {
         assert!(run.violation.is_none(), "{run}");
     }
 }

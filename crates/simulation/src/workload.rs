@@ -12,8 +12,10 @@ pub const DATABASES: usize = 6;
 pub const ORDERED_DATABASES: [usize; 2] = [1, 3];
 /// It has ranges, and in some runs, search.
 pub const OBLIVIOUS_DATABASE: usize = 5;
-/// One more, with two counters that move together and never expire. Replicas' reads are checked there.
+/// One more, with counters that never expire. Replicas' reads and clusters are checked there.
 pub const COUNTER_DATABASE: usize = DATABASES;
+/// Each of these has two counters and a list, which share a slot and grow together.
+pub const TAGS: [&str; 3] = ["a", "b", "c"];
 
 /// Each key keeps to the type that its first letter names, and is read whole like this.
 const READS: [&str; 9] = [
@@ -164,13 +166,21 @@ impl Workload {
         Request { db, form, commands }
     }
 
-    /// Raises both counters, or reads them. With a long value, a replica may pause between the two.
-    pub fn count(&mut self, writes: bool) -> Request {
-        let (form, lines) = match writes {
-            true => (Form::Transaction, &["INCRBY @n0 1", "SET @s0 $", "INCRBY @n1 1"][..]),
-            false => (Form::Single, &["MGET @n0 @n1"][..]),
+    /// Raises a tag's counters, or reads them. With a long value, a replay may pause between the two.
+    pub fn count(&mut self, tag: usize, writes: bool) -> Request {
+        let (form, lines): (_, &[_]) = match (writes, self.rng.bool()) {
+            (true, _) => (
+                Form::Transaction,
+                &["INCRBY @n0 1", "RPUSH @l0 $", "PUBLISH @news $", "INCRBY @n1 1"],
+            ),
+            (false, true) => (Form::Transaction, &["MGET @n0 @n1", "LLEN @l0"]),
+            (false, false) => (Form::Single, &["MGET @n0 @n1"]),
         };
-        let commands = lines.iter().map(|line| self.expand(line, 0, true)).collect();
+        let tagged = |line: &&str| match line.starts_with("PUBLISH") {
+            true => line.to_string(),
+            false => line.replace('@', &format!("@{{{}}}", TAGS[tag])),
+        };
+        let commands = lines.iter().map(|line| self.expand(&tagged(line), 0, true)).collect();
         Request { db: COUNTER_DATABASE, form, commands }
     }
 
@@ -251,6 +261,7 @@ impl Request {
     pub fn spelled_out(&self) -> Vec<Command> {
         let words = |line: &str| line.split(' ').map(Word::from).collect::<Command>();
         let mut all = vec![words(&format!("SELECT {}", self.db))];
+        all.extend((self.db == COUNTER_DATABASE).then(|| words("READONLY")));
         let mut commands = self.commands.iter().cloned();
         if self.form == Form::Watched {
             all.push(vec!["WATCH".into(), self.commands[0][1].clone()]);

@@ -18,6 +18,10 @@ use sealkv_attest::{EVIDENCE_NAME, tls_provider};
 
 /// For connecting, for the whole handshake, and for each write.
 const TIMEOUT: Duration = Duration::from_secs(10);
+/// rustls reads a few KiB at a time. After this many bytes, more may be waiting.
+const LONG_READ: usize = 1024;
+/// So one busy peer cannot hold up the others.
+const MOST_READS: usize = 256;
 
 /// What carries a connection's bytes.
 pub trait Socket: Read + Write + Send {
@@ -108,15 +112,17 @@ impl Channel {
     }
 
     /// Appends what arrives within `wait`, which may be nothing. A closed connection is an error.
-    pub fn receive(&mut self, into: &mut Vec<u8>, wait: Duration) -> io::Result<()> {
-        if self.link.tls.wants_read() {
-            self.link.fill(wait)?;
+    pub fn receive(&mut self, into: &mut Vec<u8>, mut wait: Duration) -> io::Result<()> {
+        for _ in 0..MOST_READS {
+            let len = if self.link.tls.wants_read() { self.link.fill(wait)? } else { 0 };
+            match self.link.tls.reader().read_to_end(into) {
+                Ok(0) => return Err(closed()),
+                Err(error) if error.kind() != ErrorKind::WouldBlock => return Err(error),
+                _ if len < LONG_READ => break,
+                _ => wait = Duration::ZERO,
+            }
         }
-        match self.link.tls.reader().read_to_end(into) {
-            Ok(0) => Err(closed()),
-            Err(error) if error.kind() != ErrorKind::WouldBlock => Err(error),
-            _ => Ok(()),
-        }
+        Ok(())
     }
 }
 
@@ -126,19 +132,19 @@ struct Link {
 }
 
 impl Link {
-    /// Reads from the socket once.
-    fn fill(&mut self, wait: Duration) -> io::Result<()> {
+    /// Reads from the socket once, and returns how many bytes came.
+    fn fill(&mut self, wait: Duration) -> io::Result<usize> {
         self.socket.set_patience(wait)?;
-        match self.tls.read_tls(&mut self.socket) {
+        let len = match self.tls.read_tls(&mut self.socket) {
             Ok(0) => return Err(closed()),
-            Ok(_) => {}
-            Err(error) if is_transient(&error) => return Ok(()),
+            Ok(len) => len,
+            Err(error) if is_transient(&error) => return Ok(0),
             Err(error) => return Err(error),
-        }
+        };
         self.tls
             .process_new_packets()
             .map_err(|error| io::Error::new(ErrorKind::InvalidData, format!("TLS: {error}")))?;
-        self.flush()
+        self.flush().map(|()| len)
     }
 
     fn flush(&mut self) -> io::Result<()> {

@@ -146,7 +146,12 @@ fn java() -> Result<()> {
     })?;
     kit.link("java")?;
     let mut javac = kit.command("javac -Xlint -Werror --class-path lib/* -d classes");
-    javac.args(["JedisClient.java", "JedisSentinel.java"].map(|it| kit.sources.join(it))).run()
+    javac
+        .args(
+            ["JedisClient.java", "JedisPartitions.java", "JedisSentinel.java"]
+                .map(|it| kit.sources.join(it)),
+        )
+        .run()
 }
 
 impl Kit {

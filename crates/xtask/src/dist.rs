@@ -12,7 +12,8 @@ use crate::{Built, HARDWARE, image};
 
 const NAME: &str = concat!("sealkv-", env!("CARGO_PKG_VERSION"), "-x86_64-linux");
 /// What goes in as it is.
-const SOURCES: [&str; 7] = [
+const SOURCES: [&str; 8] = [
+    "charts",
     "README.md",
     "CONTRIBUTING.md",
     "SECURITY.md",

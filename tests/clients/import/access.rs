@@ -3,7 +3,10 @@
 use std::fs;
 use std::process::Command;
 
-use sealkv_testkit::{Client, Process, Tls, Valkey, Value, is_installed, sealkv};
+use sealkv_testkit::replicas::fixed_port;
+use sealkv_testkit::{
+    Client, Process, Router, Tls, Valkey, Value, eventually, is_installed, sealkv,
+};
 
 use super::{PASSWORD, Pair, Store, assert_named, fill, import, named, source_program};
 
@@ -102,10 +105,43 @@ fn passwords_come_from_files_or_the_environment_and_are_never_printed() {
 }
 
 #[test]
-fn a_cluster_is_refused() {
+fn a_cluster_with_unserved_slots_is_refused() {
     let Some(node) = start_source(|_| "--cluster-enabled yes".into()) else { return };
     let url = format!("redis://127.0.0.1:{}", node.port());
     assert_fails(&import(&url, &Store::start()), 2, &["node of a cluster"]);
+}
+
+#[test]
+fn a_cluster_is_copied_into_a_cluster_whose_slots_are_divided_otherwise() {
+    let bus_ports = [fixed_port(), fixed_port()];
+    let start = |port| start_source(|_| format!("--cluster-enabled yes --cluster-port {port}"));
+    let [Some(first), Some(second)] = bus_ports.map(start) else { return };
+    fill(&mut first.client(), "CLUSTER ADDSLOTSRANGE 0 9000");
+    fill(
+        &mut second.client(),
+        &format!(
+            "CLUSTER ADDSLOTSRANGE 9001 16383\nCLUSTER MEET 127.0.0.1 {} {}",
+            first.port(),
+            bus_ports[0]
+        ),
+    );
+    for node in [&first, &second] {
+        eventually("the cluster", || {
+            node.client().run("CLUSTER INFO").text().contains("cluster_state:ok").then_some(())
+        });
+    }
+    let (store, mut source) =
+        (crate::cluster::start(), Router::new(first.port(), |port| Client::plain(port).ok()));
+    let keys = (0..40)
+        .flat_map(|key| [format!("plain{key}"), format!("{{tag{key}}}"), format!("open{{{key}")]);
+    keys.clone()
+        .for_each(|key| assert_eq!(source.run(&format!("RPUSH {key} a {key}")), Value::Integer(2)));
+    let printed = Process::output(&import(&format!("redis://127.0.0.1:{}", first.port()), &store));
+    assert!(printed.contains("all 120 keys"), "{printed}");
+    let mut copy = Router::new(store.0.port(), |port| store.client_at(port));
+    keys.for_each(|key| {
+        assert_eq!(copy.run(&format!("LRANGE {key} 0 -1")), Value::bulks(["a", &key]))
+    });
 }
 
 #[test]

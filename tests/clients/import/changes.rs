@@ -16,18 +16,19 @@ fn import_with(
 ) -> Process {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let url = format!("redis://{}", listener.local_addr().unwrap());
-    let mut far = TcpStream::connect(("127.0.0.1", pair.valkey.port())).unwrap();
-    let mut writer = pair.valkey.client();
+    let (port, mut writer) = (pair.valkey.port(), pair.valkey.client());
     thread::spawn(move || {
-        let near = listener.accept().unwrap().0;
-        [&near, &far].iter().for_each(|socket| socket.set_nodelay(true).unwrap());
-        let (mut replies, mut back) = (far.try_clone().unwrap(), near.try_clone().unwrap());
-        thread::spawn(move || io::copy(&mut replies, &mut back));
-        let mut requests = BufReader::new(near);
-        while let Ok(request) = Value::read(&mut requests) {
-            let words: Vec<_> = request.items().iter().map(Value::text).collect();
-            before_request(&words.join(" "), &mut writer);
-            far.write_all(&encode(&words)).unwrap();
+        for near in listener.incoming().map(Result::unwrap) {
+            let mut far = TcpStream::connect(("127.0.0.1", port)).unwrap();
+            [&near, &far].iter().for_each(|socket| socket.set_nodelay(true).unwrap());
+            let (mut replies, mut back) = (far.try_clone().unwrap(), near.try_clone().unwrap());
+            thread::spawn(move || io::copy(&mut replies, &mut back));
+            let mut requests = BufReader::new(near);
+            while let Ok(request) = Value::read(&mut requests) {
+                let words: Vec<_> = request.items().iter().map(Value::text).collect();
+                before_request(&words.join(" "), &mut writer);
+                far.write_all(&encode(&words)).unwrap();
+            }
         }
     });
     Process::spawn(&import(&url, &pair.store))

@@ -92,17 +92,18 @@ fn a_modules_type_is_named() {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let source = format!("redis://{}", listener.local_addr().unwrap());
     std::thread::spawn(move || {
-        let mut socket = listener.accept().unwrap().0;
-        let mut requests = std::io::BufReader::new(socket.try_clone().unwrap());
-        while let Ok(request) = Value::read(&mut requests) {
-            let reply = match request.items()[0].text() {
-                "PING" => "+PONG\r\n",
-                "INFO" => "+db0:keys=1,expires=0\r\n",
-                "SCAN" => "*2\r\n+0\r\n*1\r\n+document\r\n",
-                "TYPE" => "+ReJSON-RL\r\n",
-                _ => "-ERR unknown command\r\n",
-            };
-            std::io::Write::write_all(&mut socket, reply.as_bytes()).unwrap();
+        for mut socket in listener.incoming().map(Result::unwrap) {
+            let mut requests = std::io::BufReader::new(socket.try_clone().unwrap());
+            while let Ok(request) = Value::read(&mut requests) {
+                let reply = match request.items()[0].text() {
+                    "PING" => "+PONG\r\n",
+                    "INFO" => "+db0:keys=1,expires=0\r\n",
+                    "SCAN" => "*2\r\n+0\r\n*1\r\n+document\r\n",
+                    "TYPE" => "+ReJSON-RL\r\n",
+                    _ => "-ERR unknown command\r\n",
+                };
+                std::io::Write::write_all(&mut socket, reply.as_bytes()).unwrap();
+            }
         }
     });
     let lines = named(&Process::run(&import(&source, &Store::start())));

@@ -10,7 +10,7 @@ from redis.sentinel import Sentinel
 pairs = (host.rsplit(":", 1) for host in os.environ["SEALKV_HOSTS"].split(","))
 hosts = [(name, int(port)) for name, port in pairs]
 login: dict[str, Any] = {"username": "app", "password": os.environ["SEALKV_PASSWORD"]}
-options = login | {"ssl": True, "ssl_ca_certs": "ca.crt"}
+options: dict[str, Any] = login | {"ssl": True, "ssl_ca_certs": "ca.crt"}
 client = Sentinel(hosts, sentinel_kwargs=options, **options).master_for("sealkv")
 
 while True:

@@ -13,12 +13,14 @@ use sealkv_testkit::manual::{all_blocks, pages};
 
 /// The first line of a block that no test can run.
 const NEEDS_HARDWARE: &str = "# Needs SGX hardware";
-/// Each has a test that takes all its blocks by their number. That of `clients.md` is in `tests/clients`.
-const TESTED: [&str; 15] = [
+/// Each has a test that takes all its blocks by their number. That of `clients.md` is in `tests/clients`, and
+/// that of `kubernetes.md` is `cargo xtask charts`.
+const TESTED: [&str; 17] = [
     "README.md",
     "CONTRIBUTING.md",
     "docs/benchmarks.md",
     "docs/clients.md",
+    "docs/cluster.md",
     "docs/commands.md",
     "docs/deploy.md",
     "docs/durability.md",
@@ -26,6 +28,7 @@ const TESTED: [&str; 15] = [
     "docs/images.md",
     "docs/import.md",
     "docs/install.md",
+    "docs/kubernetes.md",
     "docs/monitoring.md",
     "docs/policy.md",
     "docs/replicas.md",

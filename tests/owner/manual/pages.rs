@@ -11,7 +11,9 @@ use sealkv_testkit::{
 };
 
 use super::{shell, with};
-use crate::support::{Host, Owner, assert_has, hash, port_in, start_etcd, start_etcd_cluster};
+use crate::support::{
+    Fleet, Host, Owner, assert_has, hash, port_in, start_etcd, start_etcd_cluster,
+};
 
 /// A store whose folder is also called `store`, as in the examples.
 fn owner() -> Owner {
@@ -126,15 +128,54 @@ fn policy() {
     assert_has(&line, &[printed[1]]);
 }
 
+fn mode() -> String {
+    image().map_or("--mode native".into(), |it| format!("--mode sim --image {}", it.display()))
+}
+
+/// The block's last line, with more flags. It takes the shell's place, so that it ends with the test.
+fn service(owner: &Owner, block: &str, flags: &str) -> Process {
+    let line = block.lines().last().unwrap().split('#').next().unwrap();
+    Process::spawn(&command(owner, &format!("exec {line} {flags}")))
+}
+
+#[test]
+fn cluster() {
+    let [dev, list, rebalance, restore] = blocks("docs/cluster.md");
+    let mut fleet = Fleet::start(owner(), 0);
+    let trial = service(&fleet.owner, &dev, &format!("--port 0 {}", mode()));
+    trial.wait_for("the primary of partition 2");
+    trial.signal("TERM");
+    assert_eq!(trial.exit_code(), 0);
+
+    assert_eq!(fleet.client(0).run("SET a value"), Value::ok());
+    (1..4).for_each(|host| fleet.serve(host));
+    let addresses =
+        [0, 1, 2, 3].map(|host| (format!("kv{}.example.com:6379", host + 1), fleet.address(host)));
+    Process::output(&command(
+        &fleet.owner,
+        &with(&list, &addresses.each_ref().map(|(old, new)| (&**old, &**new))),
+    ));
+    fleet.settle(4);
+    assert_has(
+        &Process::output(&command(&fleet.owner, &rebalance)),
+        &["from partition 0 to 1", "balanced"],
+    );
+    assert_eq!(fleet.router().run("GET a"), Value::bulk("value"));
+
+    for (folder, backup) in [("data", "monday-0"), ("data-2", "monday-1")] {
+        Process::output(&fleet.owner.command(&["backup", "--data-dir", folder, backup]));
+    }
+    drop(fleet.keeper);
+    assert_has(
+        &Process::output(&command(&fleet.owner, &with(&restore, &[("/backups/", "")]))),
+        &["Restored"],
+    );
+}
+
 #[test]
 fn replicas() {
     let ([dev, list, record, serve, keep, watch], owner) = (blocks("docs/replicas.md"), owner());
-    let mode =
-        image().map_or("--mode native".into(), |it| format!("--mode sim --image {}", it.display()));
-    let service = |line: &str, flags: &str| {
-        let line = line.lines().last().unwrap().split('#').next().unwrap();
-        Process::spawn(&command(&owner, &format!("exec {line} {flags}")))
-    };
+    let (mode, service) = (mode(), |line: &str, flags: &str| service(&owner, line, flags));
     let trial = service(&dev, &format!("--port 0 {mode}"));
     trial.wait_for("redis-cli ");
     assert_eq!(trial.lines_with("is a replica, in process").len(), 2);
@@ -172,6 +213,7 @@ fn replicas() {
         (client.try_call(&["AUTH", "admin", "secret"]).ok()? == Value::ok()).then_some(client)
     };
     assert_eq!(find_primary(&ports, connect).1.run("SET key value"), Value::ok());
+    owner.status(".", |status| status["state"] == "serving");
     assert_has(&Process::output(&command(&owner, &watch)), &["2 of each write", "is the primary"]);
 
     // One machine of each kind is lost at once.

@@ -1,21 +1,15 @@
 //! Three hosts, two keepers and three members of etcd under faults, with the default settings.
 
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 use std::{env, fs, thread};
 
 use sealkv_testkit::replicas::{find_primary, info};
 use sealkv_testkit::{Client, Process, Tls, Value, eventually};
 
 use super::network::{HUB, Network};
-use super::porcupine::{Operation, Porcupine, plant_stale_read};
 use crate::storage::{read_folder, replace_folder};
+use crate::support::porcupine::{History, PATIENCE, Porcupine};
 use crate::support::{Owner, start_etcd_cluster, user};
-
-const KEYS: u8 = 6;
-const CLIENTS: u64 = 6;
-/// How long a client waits before it tries another host.
-const PATIENCE: Duration = Duration::from_secs(2);
 
 struct Store {
     hosts: [Option<Process>; 3],
@@ -30,27 +24,10 @@ fn histories_are_linearizable_under_every_fault() {
     let Some(checker) = Porcupine::find() else { return };
     let Some(mut store) = Network::enter().and_then(Store::start) else { return };
     let rounds = env::var("SEALKV_TEST_ROUNDS").map_or(1, |rounds| rounds.parse().unwrap());
-    let (tls, began, is_over) = (store.owner.tls(), Instant::now(), AtomicBool::new(false));
-    let mut history = thread::scope(|scope| {
-        let (tls, is_over) = (&tls, &is_over);
-        let clients = (0..CLIENTS).map(|seed| scope.spawn(move || work(seed, tls, began, is_over)));
-        let clients = Vec::from_iter(clients);
-        let faults = scope.spawn(|| (0..rounds).for_each(|_| store.suffer())).join();
-        is_over.store(true, Ordering::Relaxed);
-        faults.unwrap();
-        Vec::from_iter(clients.into_iter().flat_map(|client| client.join().unwrap()))
-    });
-    // So that no write is lost unseen at the end.
-    let (_, mut primary) = store.primary(&[0, 1, 2]);
-    history.extend((0..KEYS).map(|key| ask(&mut primary, key, None, began).unwrap()));
-
-    let answered = |writes| {
-        history.iter().filter(move |it| it.answer.is_some() && it.wrote.is_some() == writes)
-    };
-    assert!(answered(true).count() > 200 && answered(false).count() > 200);
-    assert!(checker.accepts(&history));
-    plant_stale_read(&mut history);
-    assert!(!checker.accepts(&history));
+    let tls = store.owner.tls();
+    let history =
+        History::record(3, |host| connect(host, &tls), || (0..rounds).for_each(|_| store.suffer()));
+    checker.check(history);
 }
 
 impl Store {
@@ -152,43 +129,4 @@ fn keep(owner: &Owner, number: usize) -> Process {
 fn connect(host: usize, tls: &Tls) -> Option<Client> {
     let mut client = Client::tls_at(Network::outer(host), tls, PATIENCE).ok()?;
     (client.try_call(&["AUTH", "all", "secret"]).ok()? == Value::ok()).then_some(client)
-}
-
-/// Half of the clients only read, and stay with their host whatever its role. The others move on
-/// when they are refused.
-fn work(seed: u64, tls: &Tls, began: Instant, is_over: &AtomicBool) -> Vec<Operation> {
-    let (mut rng, mut history, writes) = (fastrand::Rng::with_seed(seed), Vec::new(), seed >= 3);
-    let (mut host, mut connection) = (seed as usize % 3, None);
-    for value in (1..).map(|count| count * CLIENTS + seed) {
-        thread::sleep(Duration::from_millis(rng.u64(1..20)));
-        if is_over.load(Ordering::Relaxed) {
-            break;
-        }
-        connection = connection.or_else(|| connect(host, tls));
-        let (key, wrote) = (rng.u8(..KEYS), (writes && rng.bool()).then_some(value));
-        let operation = connection.as_mut().and_then(|client| ask(client, key, wrote, began));
-        history.extend(operation.filter(|it| it.answer.is_some() || it.wrote.is_some()));
-        if operation.is_none_or(|it| it.answer.is_none()) {
-            (host, connection) = ((host + usize::from(writes)) % 3, None);
-        }
-    }
-    history
-}
-
-/// None if the store says that it changed nothing.
-fn ask(client: &mut Client, key: u8, wrote: Option<u64>, began: Instant) -> Option<Operation> {
-    let now = || began.elapsed().as_micros() as u64;
-    let (sent, line) =
-        (now(), wrote.map_or(format!("GET {key}"), |it| format!("SET {key} {it} GET")));
-    let found = match client.try_call(&Vec::from_iter(line.split(' '))) {
-        Ok(Value::NullBulk) => Some(0),
-        Ok(found @ Value::Bulk(_)) => Some(found.text().parse().unwrap()),
-        Ok(error) => match error.error_word() {
-            Some("LOADING" | "READONLY" | "NOREPLICAS" | "MISCONF") => return None,
-            Some("LOCKED" | "FENCED") => None,
-            _ => panic!("{line} got {error:?}"),
-        },
-        Err(_) => None,
-    };
-    Some(Operation { key, wrote, sent, answer: found.map(|found| (now(), found)) })
 }

@@ -111,7 +111,7 @@ fn a_revocation_and_a_rotation_reach_every_host_and_a_replicas_backup_restores_t
     fleet.kill(1);
     replace_folder(&fleet.owner.path("data-1"), &read_folder(&fleet.owner.path("monday")));
     fleet.serve(1);
-    fleet.keeper = Process::spawn(&fleet.owner.command(&["keeper", "--monitor=off", "--dir", "."]));
+    fleet.restart_keeper();
     fleet.keeper.wait_for("made this host the primary");
     for host in 0..3 {
         assert_eq!(fleet.client(host).run("GET key"), Value::bulk("monday"));

@@ -3,5 +3,4 @@
 mod chaos;
 mod hosts;
 mod network;
-mod porcupine;
 mod serving;

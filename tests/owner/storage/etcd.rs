@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use sealkv_keeper::Store;
 use sealkv_keeper::certificates::{certificate_pem, key_pem};
-use sealkv_keeper::record::{RecordClient, RecordError};
-use sealkv_protocol::record::{Commit, Head, Position, Segment};
+use sealkv_keeper::record::{Held, RecordClient, RecordError};
+use sealkv_protocol::record::{Commit, Head, Position, Segment, Term};
 use sealkv_testkit::{Process, Relay};
 use serde_json::json;
 
@@ -30,8 +30,12 @@ fn open(owner: &Owner) -> RecordClient {
 /// Records these commits one at a time, as a keeper that has just started.
 fn commit(owner: &Owner, sequences: std::ops::Range<u64>) -> Result<(), RecordError> {
     let mut book = open(owner);
-    let term = book.read()?.term;
-    sequences.map(commit_at).try_for_each(|commit| book.commit(term, &commit, &[]).map(drop))
+    let term = book.read(0)?.term;
+    sequences.map(commit_at).try_for_each(|commit| commit_one(&mut book, term, commit))
+}
+
+fn commit_one(book: &mut RecordClient, term: Term, commit: Commit) -> Result<(), RecordError> {
+    book.commit(&[Held { term, commit, holders: Vec::new() }])?.remove(0).map(drop)
 }
 
 fn commit_at(sequence: u64) -> Commit {
@@ -57,7 +61,7 @@ fn twenty_thousand_commits_fit_a_quota_of_four_megabytes() {
     commit(&owner, 0..10_000).unwrap();
     // No keeper of the second half lasts as long as the history.
     (20..40).for_each(|run| commit(&owner, run * 500..(run + 1) * 500).unwrap());
-    assert_eq!(open(&owner).read().unwrap().head.unwrap().end.sequence, 19_999);
+    assert_eq!(open(&owner).read(0).unwrap().head.unwrap().end.sequence, 19_999);
 }
 
 #[test]
@@ -103,9 +107,9 @@ fn a_keeper_logs_in_and_outlasts_its_token() {
 
     // A token lapses only while it is not used.
     let mut book = open(&owner);
-    let record = book.read().unwrap();
+    let record = book.read(0).unwrap();
     sleep(Duration::from_secs(3));
-    assert_eq!(book.read().unwrap(), record);
+    assert_eq!(book.read(0).unwrap(), record);
 
     let store = owner.deploy();
     set(&mut store.admin(), "key", "before");
@@ -153,10 +157,10 @@ fn a_member_that_is_lost_is_passed_over() {
     let first = format!("http://127.0.0.1:{}", relay.port());
     Process::output(&move_record(&owner, &first, &format!("--to-etcd {address}")));
     let mut book = open(&owner);
-    let record = book.read().unwrap();
+    let record = book.read(0).unwrap();
     assert_has(&book.name(), &[&first]);
     relay.cut();
-    assert_eq!(book.read().unwrap(), record);
+    assert_eq!(book.read(0).unwrap(), record);
     assert_has(&book.name(), &[&address]);
 }
 
@@ -164,8 +168,11 @@ fn a_member_that_is_lost_is_passed_over() {
 fn a_swap_in_etcd_from_what_is_no_longer_there_changes_nothing() {
     let Some((_etcd, owner)) = with_quota(4_000_000, "") else { return };
     let mut overtaken = open(&owner);
-    let term = overtaken.read().unwrap().term;
-    let restored = open(&owner).restore(None, 0).unwrap();
-    assert!(matches!(overtaken.commit(term, &commit_at(1), &[]), Err(RecordError::Fenced { .. })));
-    assert_eq!(open(&owner).read().unwrap(), restored);
+    let term = overtaken.read(0).unwrap().term;
+    let restored = open(&owner).restore(&[], None).unwrap();
+    assert!(matches!(
+        commit_one(&mut overtaken, term, commit_at(1)),
+        Err(RecordError::Fenced { .. })
+    ));
+    assert_eq!(open(&owner).read(0).unwrap(), restored);
 }

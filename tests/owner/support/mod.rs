@@ -3,6 +3,7 @@
 mod etcd;
 mod fleet;
 mod impostor;
+pub mod porcupine;
 
 use std::fs;
 use std::path::{Path, PathBuf};

@@ -35,7 +35,7 @@ impl From<Error> for Failure {
             Error::Store(error) => return error.into(),
             Error::Record(error) => return error.into(),
             Error::Memory(error) => return error.into(),
-            Error::Open(..) | Error::NoData | Error::InUse => Code::Usage,
+            Error::Open(..) | Error::NoData | Error::InUse | Error::Mismatched(_) => Code::Usage,
             Error::Refused(Refusal::Missing(_) | Refusal::Short(_) | Refusal::Damaged(..)) => {
                 Code::Damaged
             }

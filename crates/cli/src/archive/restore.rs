@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use sealkv_archive::{Restore, describe};
+use sealkv_archive::{Archive, Restore};
 
 use super::Source;
 use crate::failure::Failure;
@@ -11,7 +11,8 @@ use crate::flags;
 const EXAMPLES: &str = "\
 Examples:
   sealkv restore --dir store /backups/monday
-  sealkv restore --dir store /backups/monday --yes";
+  sealkv restore --dir store /backups/monday --yes
+  sealkv restore --dir store /backups/monday-0 /backups/monday-1 --yes";
 
 /// Take a store back to a backup. Stop the keeper first. Without --yes, it only says what would be lost
 #[derive(clap::Args)]
@@ -19,6 +20,9 @@ Examples:
 pub struct Args {
     #[command(flatten)]
     source: Source,
+    /// For a cluster, a backup of each other partition
+    #[arg(conflicts_with = "to")]
+    others: Vec<PathBuf>,
     /// Also copy the backup here, as the host's data folder. It must be empty or missing
     #[arg(long, value_name = "DIR")]
     to: Option<PathBuf>,
@@ -28,10 +32,11 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<(), Failure> {
-    let archive = args.source.open()?;
-    let restore = Restore::prepare(&archive, args.to.as_deref())?;
-    let head = describe(&archive.receipt().head);
-    crate::print(&format!("The backup is whole, {head}.\n{}", restore.loss()))?;
+    let open = |backup| Archive::open(&args.source.dir.join(flags::OWNER), backup);
+    let backups = [&args.source.backup].into_iter().chain(&args.others);
+    let archives = backups.map(PathBuf::as_path).map(open).collect::<Result<Vec<_>, _>>()?;
+    let restore = Restore::prepare(&archives, args.to.as_deref())?;
+    crate::print(&restore.loss())?;
     if !args.yes {
         return Err(Failure::usage("nothing was changed; to go ahead, add --yes"));
     }

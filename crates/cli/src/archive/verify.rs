@@ -13,11 +13,15 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<(), Failure> {
     let archive = args.source.open()?;
-    archive.verify()?;
+    let number = archive.receipt().term.partition();
+    let slots = archive
+        .verify()?
+        .map(|slots| format!(" It is of partition {number}, with {} slots.", slots.count()));
     crate::print(&format!(
-        "{} is whole. It holds store {} {}.",
+        "{} is whole. It holds store {} {}.{}",
         args.source.backup.display(),
         hex::encode(archive.receipt().store),
         sealkv_archive::describe(&archive.receipt().head),
+        slots.unwrap_or_default(),
     ))
 }

@@ -1,6 +1,6 @@
 //! `sealkv dev`: a server and its keeper in one process, or a keeper and several hosts.
 
-mod replicas;
+mod hosts;
 
 use std::future;
 use std::net::{Ipv4Addr, SocketAddr};
@@ -11,6 +11,7 @@ use sealkv_boundary::abi::Launch;
 use sealkv_config::policy::MAX_HOSTS;
 use sealkv_keeper::{Overrides, Service, dev};
 use sealkv_policy::Durability;
+use sealkv_policy::slots::PARTITIONS;
 use sealkv_runner::{Config, Ending, Mode, RunError};
 
 use crate::failure::Failure;
@@ -26,7 +27,7 @@ const NO_IMAGE: &str = "There is no enclave image here, so its code runs as an o
 /// Run a server and its keeper on loopback, with no password and no protection
 #[derive(clap::Args)]
 #[command(
-    after_help = "Examples:\n  sealkv dev --port 6380 --memory-limit 1GB\n  sealkv dev --replicas 2"
+    after_help = "Examples:\n  sealkv dev --port 6380 --memory-limit 1GB\n  sealkv dev --replicas 2\n  sealkv dev --partitions 3"
 )]
 pub struct Args {
     /// Where the store's files are kept. The policy is DIR/owner/policy.toml
@@ -39,6 +40,10 @@ pub struct Args {
     #[arg(long, value_name = "N", default_value_t = 0, allow_negative_numbers = true)]
     #[arg(value_parser = clap::value_parser!(u16).range(..MAX_HOSTS as i64))]
     replicas: u16,
+    /// Run a cluster of this many partitions, each with its replicas, on the ports that follow
+    #[arg(long, value_name = "N", allow_negative_numbers = true)]
+    #[arg(value_parser = clap::value_parser!(u8).range(1..=i64::from(PARTITIONS)))]
+    partitions: Option<u8>,
     /// Where the trusted code runs [default: sim if there is an image, or else native]
     #[arg(long)]
     mode: Option<DevMode>,
@@ -88,7 +93,8 @@ pub fn run(args: Args) -> Result<(), Failure> {
         let _nobody_reads_it = crate::print(&format!(
             "WARNING: dev mode protects nothing. It uses no SGX hardware, and keeps its keys here.\n\
              {advice}{more}sealkv is ready on {address}, in {name} mode. Connect with:\n  \
-             redis-cli --tls --cacert {} -p {}",
+             redis-cli {}--tls --cacert {} -p {}",
+            if args.partitions.is_some() { "-c " } else { "" },
             flags::quoted(&ca),
             address.port(),
         ));
@@ -97,10 +103,10 @@ pub fn run(args: Args) -> Result<(), Failure> {
         default_mrenclave: Some(measurement),
         durability: args.durability,
         follows_clock_jumps: true,
-        default_ports: None,
+        default_hosts: None,
     };
-    if args.replicas > 0 {
-        return replicas::run(&args, &runtime, (store, overrides), &mode, announce);
+    if args.replicas > 0 || args.partitions.is_some() {
+        return hosts::run(&args, &runtime, (store, overrides), &mode, announce);
     }
     let identity = store.identity();
     let workers = args.workers.unwrap_or_else(flags::default_workers);

@@ -14,10 +14,12 @@ mod template;
 mod tests;
 mod users;
 
+use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 use std::path::Path;
 
 use sealkv_policy::roster::split_address;
+use sealkv_policy::slots::PartitionId;
 use sealkv_policy::{Digest, Durability, Eviction, MAX_CLIENTS, MaxMemory, Policy};
 use sealkv_protocol::message;
 use sealkv_verifier::{Collateral, Rules};
@@ -30,7 +32,7 @@ use crate::{Document, FileError, units};
 pub use attestation::parse_advisory;
 pub use certificate::{Certificate, parse_name};
 pub use digest::digest;
-pub use replication::{MAX_HOSTS, Replication, parse_host};
+pub use replication::{LocalHosts, MAX_HOSTS, Replication, parse_host};
 pub use sharing::with_own_collateral;
 pub use template::Template;
 
@@ -55,8 +57,10 @@ pub struct Settings {
     pub collateral: Option<Collateral>,
     /// The certificate that clients see.
     pub certificate: Certificate,
-    /// The hosts, if it lists any.
-    pub replication: Option<Replication>,
+    /// The hosts, if it lists any. A store that is no cluster has only partition 0.
+    pub partitions: BTreeMap<PartitionId, Replication>,
+    /// Whether it lists partitions.
+    pub is_cluster: bool,
 }
 
 /// What a policy is validated against, and cannot change.
@@ -79,8 +83,8 @@ pub struct Overrides {
     pub durability: Option<Durability>,
     /// Whether to trust a clock that jumps ahead, as a virtual machine's does when its laptop wakes.
     pub follows_clock_jumps: bool,
-    /// The first and the last port on loopback, of the hosts to use if the policy lists none.
-    pub default_ports: Option<(u16, u16)>,
+    /// The hosts to use if the policy lists none.
+    pub default_hosts: Option<LocalHosts>,
 }
 
 #[derive(Default, Deserialize)]
@@ -100,6 +104,7 @@ struct PolicyToml {
     certificate: Table<certificate::CertificateToml>,
     lease: Table<lease::LeaseToml>,
     replication: Table<replication::ReplicationToml>,
+    partitions: Map<replication::PartitionToml>,
     scripts: Table<scripts::ScriptsToml>,
     libraries: Vec<Table<scripts::LibraryToml>>,
     users: Map<users::UserToml>,
@@ -109,6 +114,21 @@ impl Settings {
     /// Reads a policy.
     pub fn parse(document: &Document, context: &Context) -> Result<Self, FileError> {
         document.parse(|file: PolicyToml| file.validate(document.folder(), context))
+    }
+
+    /// The certificate of a partition's hosts. It has their names too, since clients are sent to those.
+    /// It has no other partition's, or a host could have that one answer in its place.
+    pub fn certificate_for(&self, partition: PartitionId) -> Certificate {
+        let mut certificate = self.certificate.clone();
+        let hosts = || self.partitions.values().flat_map(|it| &it.hosts);
+        certificate.names.retain(|name| hosts().all(|it| split_address(it).0 != name));
+        for address in self.partitions.get(&partition).iter().flat_map(|it| &it.hosts) {
+            let name = split_address(address).0.to_owned();
+            if !certificate.names.contains(&name) {
+                certificate.names.push(name);
+            }
+        }
+        certificate
     }
 }
 
@@ -145,23 +165,17 @@ impl PolicyToml {
             let problem = format!("users, rules and libraries take more than {most}");
             return Err(Invalid::named("users", &self.users.span, problem));
         }
-        let ports =
-            context.overrides.default_ports.into_iter().flat_map(|(first, last)| first..=last);
-        let default_hosts = ports.map(|port| format!("127.0.0.1:{port}")).collect();
-        let replication = replication::validate(&self.replication, default_hosts)?;
-        if replication.is_some() && policy.durability == Durability::None {
-            let problem = "replicas copy the journal, and with durability none there is no journal";
+        let (partitions, is_cluster) = replication::validate(
+            &self.replication,
+            &self.partitions,
+            context.overrides.default_hosts,
+        )?;
+        if !partitions.is_empty() && policy.durability == Durability::None {
+            let problem = "replicas and partitions copy the journal, and with durability none there is no journal";
             return Err(Invalid::named("replication", &self.replication.span, problem));
         }
-        let mut certificate = certificate::validate(&self.certificate)?;
-        // Clients dial the addresses that they are given.
-        for address in replication.iter().flat_map(|it| &it.hosts) {
-            let name = split_address(address).0.to_owned();
-            if !certificate.names.contains(&name) {
-                certificate.names.push(name);
-            }
-        }
+        let certificate = certificate::validate(&self.certificate)?;
         let (rules, collateral) = attestation::validate(&self.attestation, folder, context)?;
-        Ok(Settings { policy, rules, collateral, certificate, replication })
+        Ok(Settings { policy, rules, collateral, certificate, partitions, is_cluster })
     }
 }

@@ -1,21 +1,23 @@
-//! The policy's `[replication]` table.
+//! The policy's hosts: its `[replication]` table, and its `[partitions.N]`.
 
+use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv6Addr};
-use std::ops::RangeInclusive;
+use std::ops::{Range, RangeInclusive};
 use std::time::Duration;
 
 use rustls::pki_types::DnsName;
+use sealkv_policy::slots::{PARTITIONS, PartitionId};
 use serde::Deserialize;
 use toml::Spanned;
 
-use crate::value::{self, Interval, Invalid, Optional, Table};
+use crate::value::{self, Interval, Invalid, Map, Optional, Table};
 
-/// The most hosts of one store.
+/// The most hosts of one partition.
 pub const MAX_HOSTS: usize = 16;
 const FAILOVER_AFTER: RangeInclusive<Duration> = Duration::from_secs(1)..=Duration::from_hours(24);
 const MAX_NAME_LEN: usize = 64;
 
-/// The hosts of a store with replicas.
+/// The hosts of one partition, or of a store with replicas.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Replication {
     /// Each one's `HOST:PORT`, for clients, the keeper and the other hosts.
@@ -26,6 +28,26 @@ pub struct Replication {
     pub name: String,
     /// How long a primary may be silent or in trouble before it is replaced.
     pub failover_after: Duration,
+    /// Whether a rebalance should take all its slots away.
+    pub is_draining: bool,
+}
+
+/// The hosts of `sealkv dev`, which lie on loopback, one port after another.
+#[derive(Clone, Copy, Debug)]
+pub struct LocalHosts {
+    /// The first port.
+    pub port: u16,
+    /// How many each partition has.
+    pub each: u16,
+    /// There are none unless the store is a cluster.
+    pub partitions: Option<PartitionId>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct PartitionToml {
+    hosts: Optional<Vec<Spanned<String>>>,
+    drain: Optional<bool>,
 }
 
 #[derive(Default, Deserialize)]
@@ -37,36 +59,94 @@ pub(super) struct ReplicationToml {
     failover_after: Optional<Interval>,
 }
 
-/// `default_hosts` stand in if the table lists none.
+impl LocalHosts {
+    /// Each host's partition, its place there, and its port.
+    pub fn all(self) -> impl Iterator<Item = (PartitionId, u16, u16)> {
+        let places = (0..self.partitions.unwrap_or(1))
+            .flat_map(move |it| (0..self.each).map(move |place| (it, place)));
+        places.zip(self.port..=u16::MAX).map(|((partition, place), port)| (partition, place, port))
+    }
+}
+
+/// Returns the hosts by partition, and whether the store is a cluster. `local` stand in if none are listed.
 pub(super) fn validate(
     table: &Table<ReplicationToml>,
-    default_hosts: Vec<String>,
-) -> value::Result<Option<Replication>> {
+    partitions: &Map<PartitionToml>,
+    local: Option<LocalHosts>,
+) -> value::Result<(BTreeMap<PartitionId, Replication>, bool)> {
     let ReplicationToml { hosts: listed, copies, name, failover_after } = &table.fields;
-    let mut hosts = Vec::new();
+    let (mut lists, mut all) = (BTreeMap::new(), Vec::new());
+    for (number, partition) in partitions.entries() {
+        let PartitionToml { hosts, drain } = &partition.fields;
+        let number =
+            (0..PARTITIONS).find(|it| it.to_string() == *number.get_ref()).ok_or_else(|| {
+                partition
+                    .invalid(format!("expected a partition's number, from 0 to {}", PARTITIONS - 1))
+            })?;
+        let hosts =
+            read_hosts(hosts, &format!("partitions.{number}.hosts"), &partition.span, &mut all)?;
+        lists.insert(number, (hosts, drain.as_ref().is_some_and(|it| *it.get_ref())));
+    }
+    let mut is_cluster = !lists.is_empty();
+    let has_settings = copies.is_some() || name.is_some() || failover_after.is_some();
+    let refuse = |problem| Err(Invalid::named("partitions", &partitions.span, problem));
+    match (listed, local) {
+        (Some(listed), _) if is_cluster => {
+            return Err(Invalid::at(listed, "with partitions, list these under [partitions.0]"));
+        }
+        _ if is_cluster && !lists.contains_key(&0) => {
+            return refuse("partition 0 must always be listed");
+        }
+        _ if is_cluster && lists.values().all(|it| it.1) => {
+            return refuse("some partition must not drain");
+        }
+        _ if is_cluster => {}
+        (None, Some(local)) => {
+            is_cluster = local.partitions.is_some();
+            for (partition, _, port) in local.all() {
+                lists.entry(partition).or_default().0.push(format!("127.0.0.1:{port}"));
+            }
+        }
+        (None, None) if !has_settings => {}
+        _ => {
+            _ = lists
+                .insert(0, (read_hosts(listed, "replication.hosts", &table.span, &mut all)?, false))
+        }
+    }
+    let settle = |(number, (hosts, is_draining)): (PartitionId, (Vec<String>, bool))| {
+        let replication = Replication {
+            copies: value::optional_integer(copies, 1..=hosts.len())?.unwrap_or(hosts.len().min(2)),
+            name: value::parse_optional(name, parse_name)?.unwrap_or("sealkv".into()),
+            failover_after: value::duration(failover_after, FAILOVER_AFTER)?
+                .unwrap_or(Duration::from_secs(3)),
+            hosts,
+            is_draining,
+        };
+        Ok((number, replication))
+    };
+    Ok((lists.into_iter().map(settle).collect::<value::Result<_>>()?, is_cluster))
+}
+
+/// `all` has those of earlier lists, and gains these.
+fn read_hosts(
+    listed: &Optional<Vec<Spanned<String>>>,
+    key: &str,
+    table: &Range<usize>,
+    all: &mut Vec<String>,
+) -> value::Result<Vec<String>> {
+    let before = all.len();
     for item in value::items(listed) {
         let host = value::parse(item, parse_host)?;
-        if hosts.contains(&host) {
+        if all.contains(&host) {
             return Err(Invalid::at(item, format!("{host} is listed twice")));
         }
-        hosts.push(host);
+        all.push(host);
     }
-    let hosts = if hosts.is_empty() { default_hosts } else { hosts };
-    let is_unused =
-        listed.is_none() && copies.is_none() && name.is_none() && failover_after.is_none();
-    if hosts.is_empty() && is_unused {
-        return Ok(None);
-    } else if !(1..=MAX_HOSTS).contains(&hosts.len()) {
+    if !(1..=MAX_HOSTS).contains(&(all.len() - before)) {
         let problem = format!("list from 1 to {MAX_HOSTS} hosts, each as \"HOST:PORT\"");
-        return Err(Invalid::at_or_missing(listed, "replication.hosts", &table.span, problem));
+        return Err(Invalid::at_or_missing(listed, key, table, problem));
     }
-    Ok(Some(Replication {
-        copies: value::optional_integer(copies, 1..=hosts.len())?.unwrap_or(hosts.len().min(2)),
-        name: value::parse_optional(name, parse_name)?.unwrap_or("sealkv".into()),
-        failover_after: value::duration(failover_after, FAILOVER_AFTER)?
-            .unwrap_or(Duration::from_secs(3)),
-        hosts,
-    }))
+    Ok(all[before..].to_vec())
 }
 
 /// Checks a host's `HOST:PORT`, and gives it in its usual spelling.

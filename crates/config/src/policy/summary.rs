@@ -12,7 +12,7 @@ use crate::units::{duration, size};
 
 impl fmt::Display for Settings {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { policy, rules, collateral, certificate, replication } = self;
+        let Self { policy, rules, collateral, certificate, partitions, is_cluster } = self;
         writeln!(out, "cache: {}", size(policy.cache_bytes))?;
         writeln!(out, "max clients: {}", policy.max_clients)?;
         writeln!(out, "durability: {}", policy.durability.name())?;
@@ -75,12 +75,16 @@ impl fmt::Display for Settings {
         }
         let (names, lifetime) = (list(&certificate.names), duration(certificate.lifetime));
         writeln!(out, "certificate: {names}, for {lifetime}")?;
-        if let Some(Replication { hosts, copies, name, failover_after }) = replication {
+        for (number, Replication { hosts, copies, name, failover_after, is_draining }) in partitions
+        {
             let (hosts, after) = (list(hosts), duration(*failover_after));
-            writeln!(
-                out,
-                "replication: {name} on {hosts}; {copies} copies; failover after {after}"
-            )?;
+            let what = if *is_cluster {
+                format!("partition {number}:")
+            } else {
+                format!("replication: {name} on")
+            };
+            let draining = if *is_draining { "; draining" } else { "" };
+            writeln!(out, "{what} {hosts}; {copies} copies; failover after {after}{draining}")?;
         }
         let span = |millis| duration(Duration::from_millis(millis));
         write!(

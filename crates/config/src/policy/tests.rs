@@ -14,7 +14,7 @@ const REAL: Context = Context {
         default_mrenclave: None,
         durability: None,
         follows_clock_jumps: false,
-        default_ports: None,
+        default_hosts: None,
     },
 };
 const DEV: Context = Context {
@@ -23,7 +23,7 @@ const DEV: Context = Context {
         default_mrenclave: Some([0; 32]),
         durability: None,
         follows_clock_jumps: false,
-        default_ports: None,
+        default_hosts: None,
     },
     ..REAL
 };
@@ -94,7 +94,8 @@ fn every_key_reaches_its_setting() {
             names: vec!["kv.example.com".into(), "::1".into()],
             lifetime: Duration::from_mins(10),
         },
-        replication: None,
+        partitions: Default::default(),
+        is_cluster: false,
     };
     assert_eq!(parse(FULL, &REAL), Ok(expected.clone()));
     assert_eq!(parse(&FULL.replace('\n', "\r"), &REAL), Ok(expected.clone()));
@@ -346,4 +347,12 @@ fn fenced_images_and_machines_are_listed_in_the_policy() {
         let error = with(lines).unwrap_err();
         assert!(error.contains(expected), "{error}");
     }
+}
+
+#[test]
+fn a_partitions_certificate_has_no_name_of_another() {
+    let hosts = "[partitions.0]\nhosts = ['kv.example.com:1']\n[partitions.1]\nhosts = ['kv2.example.com:1']\n";
+    let settings = parse(&format!("{FULL}\n{hosts}"), &REAL).unwrap();
+    assert_eq!(settings.certificate_for(0).names, ["::1", "kv.example.com"]);
+    assert_eq!(settings.certificate_for(1).names, ["::1", "kv2.example.com"]);
 }

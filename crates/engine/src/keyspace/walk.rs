@@ -14,6 +14,7 @@ use crate::error::{Error, Result, VisitError};
 use crate::key::Database;
 use crate::payload::{Head, Kind, VOLATILE};
 use crate::shard::Shard;
+use crate::shard::state::holding;
 use crate::shard::string::Text;
 use crate::storage::Storage;
 use crate::storage::index::Index;
@@ -64,9 +65,14 @@ impl Keyspace<'_> {
         let (number, now, count) =
             ((cursor >> 32) as usize, self.now(), self.partition().shard_count());
         let next = if number < count {
-            let following = self.shard_at(number).state.following;
+            let state = &self.shard_at(number).state;
+            let (following, holdings) = (state.following, state.holdings.clone());
             let visit = |key: &[u8], head: Head| {
-                if head.is_gone(now, following)? { Ok(()) } else { visit(key, head.layout.kind()) }
+                if !holding(&holdings, key).is_held() || head.is_gone(now, following)? {
+                    Ok(())
+                } else {
+                    visit(key, head.layout.kind())
+                }
             };
             self.shard_at(number).scan_bucket(db, cursor as u32, visit)?
         } else {
@@ -116,6 +122,11 @@ impl Keyspace<'_> {
                             .map_err(|over| VisitError(Error::from(over).into()))?;
                         overtaken = true;
                         return Ok(ControlFlow::Break(()));
+                    }
+                    if state.holdings.as_ref().is_some_and(|it| it.is_cluster())
+                        && !state.holding(item.key()?).is_held()
+                    {
+                        return Ok(ControlFlow::Continue(()));
                     }
                     let found =
                         open(item, walk.values, (now, state.following), &mut state.extent_buffer);
@@ -177,8 +188,10 @@ impl Keyspace<'_> {
         for number in first.into_iter().flat_map(|first| (first..count).chain(0..first)) {
             let mut candidates = Vec::new();
             let shard = self.shard_at(number);
+            let holdings = shard.state.holdings.clone();
             shard.sample(db, 0, 1, |key, head| {
-                let wanted = !head.has_expired(now) && suits(key);
+                let wanted =
+                    !head.has_expired(now) && holding(&holdings, key).is_held() && suits(key);
                 candidates.extend(wanted.then(|| key.to_vec()));
                 wanted
             })?;

@@ -5,7 +5,7 @@ pub mod replay_state;
 use std::sync::atomic::{AtomicBool, AtomicU16, AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
 
-use sealkv_authority::{Admitted, UnixMillis};
+use sealkv_authority::{Admitted, Holdings, UnixMillis};
 use sealkv_btree_index::Forest;
 use sealkv_budget::Budget;
 use sealkv_commit::Journal;
@@ -58,6 +58,12 @@ pub struct Partition {
     pub(crate) replay: Mutex<ReplayState>,
     pub(crate) audience: OnceLock<Arc<dyn Audience>>,
     pub(crate) system_replays: AtomicU64,
+    pub(crate) holdings: OnceLock<Arc<Holdings>>,
+    /// The revision of those that the journal has. Its lock comes before the shards'.
+    pub(crate) noted_slots: Mutex<u64>,
+    /// Whether a purge is under way, and in how many shards.
+    pub(crate) has_strays: AtomicBool,
+    pub(crate) purging_shards: AtomicUsize,
 }
 
 /// The size of a partition.
@@ -124,6 +130,10 @@ impl Partition {
             replay: Mutex::new(ReplayState::new(budget)),
             audience: OnceLock::new(),
             system_replays: 0.into(),
+            holdings: OnceLock::new(),
+            noted_slots: Mutex::default(),
+            has_strays: false.into(),
+            purging_shards: 0.into(),
         }
     }
 

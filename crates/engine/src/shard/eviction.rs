@@ -6,11 +6,12 @@
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
-use sealkv_authority::UnixMillis;
+use sealkv_authority::{Holding, UnixMillis};
 use sealkv_commit::JournalAccess;
 use sealkv_policy::{DATABASES, Notifications};
 
 use super::Shard;
+use super::state::holding;
 use crate::error::Result;
 use crate::key::{Database, Key};
 use crate::limit::{EvictionOrder, Victims};
@@ -101,6 +102,7 @@ impl Shard {
                 .unwrap_or(0)] += 1;
         }
         let (usage, hasher) = (self.usage.take(), self.hashes.keys.clone());
+        let holdings = self.state.holdings.clone();
         let mut best: Option<(u64, Database, Vec<u8>, u64)> = None;
         let sampled = shares.into_iter().enumerate().try_for_each(|(db, share)| {
             self.sample(
@@ -108,6 +110,9 @@ impl Shard {
                 if victims.volatile_only { VOLATILE } else { 0 },
                 share,
                 |key, head: Head| {
+                    if holding(&holdings, key) == Holding::Arriving {
+                        return false;
+                    }
                     let hash = hasher.hash(key);
                     let worth = match &usage {
                         _ if head.has_expired(now) => 0,

@@ -5,13 +5,14 @@
 
 use std::ops::ControlFlow;
 
-use sealkv_authority::UnixMillis;
+use sealkv_authority::{Holding, UnixMillis};
 use sealkv_btree_index::{Direction, Tree};
 use sealkv_commit::JournalAccess;
 use sealkv_hash_index::{Item, Position};
 
 use super::Shard;
 use super::deadlines::{NEVER, group_of};
+use super::state::ShardState;
 use crate::effect::{Effect, Op, Sink};
 use crate::error::{Error, Result};
 use crate::key::{Database, Key};
@@ -77,6 +78,7 @@ impl Shard {
             |cache, buffer, link| {
                 if link.marks() & VOLATILE != 0 && group_of(link.position()) == group {
                     let item = Item::open(cache, buffer, link)?;
+                    let now = time_for(&self.state, item.key, now);
                     table.deadlines.classify(group, item.key, item.payload, now, expired);
                     cost += 1;
                 }
@@ -119,7 +121,7 @@ impl Shard {
             rows += 1;
             if item.marks() & VOLATILE != 0 {
                 let (key, payload, _) = item.parts()?;
-                deadlines.classify(0, key, payload, now, expired);
+                deadlines.classify(0, key, payload, time_for(&self.state, key, now), expired);
                 rows += ROWS_PER_UNSEAL;
             }
             Ok::<_, Error>(if rows < 8 * ROWS_PER_UNSEAL {
@@ -132,4 +134,9 @@ impl Shard {
             (!left.is_empty()).then(|| (left.start - expired.len() as u64) as Position);
         Ok(Some(1 + rows / ROWS_PER_UNSEAL))
     }
+}
+
+/// A key that is arriving expires only if its owner's journal says so.
+fn time_for(state: &ShardState, key: &[u8], now: UnixMillis) -> UnixMillis {
+    if state.holding(key) == Holding::Arriving { 0 } else { now }
 }

@@ -11,6 +11,7 @@ mod expiry;
 pub mod reindex;
 mod scan;
 pub mod state;
+pub mod strays;
 pub mod string;
 pub mod table;
 pub mod undo_log;
@@ -55,6 +56,7 @@ pub(crate) struct Shard {
     /// What paused copies take in this shard.
     pub uncounted_bytes: usize,
     pub compaction: Compaction,
+    pub purge: Option<strays::Purge>,
     /// The undo log, between transactions.
     pub idle_undo: Option<Box<UndoLog>>,
 }
@@ -94,6 +96,7 @@ impl Shard {
             evicted_keys: 0,
             uncounted_bytes: 0,
             compaction: Compaction::default(),
+            purge: None,
             idle_undo: Some(Box::new(UndoLog::new(budget, spool))),
         }
     }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use sealkv_authority::{Scope, UnixMillis};
+use sealkv_authority::{Holding, Holdings, Scope, UnixMillis};
 use sealkv_commit::Ticket;
 use sealkv_policy::Notifications;
 use sealkv_secure_cache::UnsealBuffer;
@@ -26,6 +26,7 @@ pub(crate) struct ShardState {
     pub expired_keys: u64,
     /// On a replica, the time of the last recorded head. Only the primary's journal removes a key there.
     pub following: Option<UnixMillis>,
+    pub holdings: Option<Arc<Holdings>>,
     /// A buffer for unsealing an extent of a long string.
     pub extent_buffer: UnsealBuffer,
     /// A buffer for building a body.
@@ -52,6 +53,11 @@ pub trait Audience: Listener {
 pub type Event<'a> = (Notifications, &'a str, Key<'a>);
 
 impl ShardState {
+    /// What a client's key is to this partition.
+    pub fn holding(&self, key: &[u8]) -> Holding {
+        holding(&self.holdings, key)
+    }
+
     pub fn notify(
         &self,
         class: Notifications,
@@ -70,4 +76,9 @@ impl ShardState {
         }
         listener.hear((class, event, key), &mut || journal.as_mut().map_or(0, |it| it.fence()))
     }
+}
+
+/// As [`ShardState::holding`], for when the rest of the shard is lent out.
+pub(crate) fn holding(holdings: &Option<Arc<Holdings>>, key: &[u8]) -> Holding {
+    holdings.as_ref().map_or(Holding::Own, |holdings| holdings.of_key(key))
 }

@@ -1,10 +1,12 @@
-//! The record of a store's term and head, which takes the place of a monotonic counter.
+//! The record of each partition's term and head, which takes the place of a monotonic counter.
 //!
 //! Every change is a compare-and-swap, and is on stable storage before it is reported.
 
 mod embedded;
 mod etcd;
+mod layout;
 mod stored;
+mod terms;
 #[cfg(test)]
 mod tests;
 
@@ -12,12 +14,15 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use sealkv_protocol::record::{Commit, Head, Record, Term};
+use sealkv_policy::slots::PartitionId;
+use sealkv_protocol::record::Record;
 
 use embedded::Embedded;
 pub use etcd::EtcdConfig;
 use stored::Stored;
-pub use stored::{Placement, PolicyVersion};
+pub use stored::{Layout, Placement, PolicyVersion};
+pub use terms::Held;
+pub(crate) use terms::in_term;
 
 pub use crate::error::RecordError;
 use crate::error::StoreError;
@@ -81,7 +86,7 @@ impl RecordClient {
 
     /// Makes the record of a new store in `folder`.
     pub(crate) fn create(folder: &Path) -> Result<(), RecordError> {
-        Self::at(Embedded::at(folder.join(EMBEDDED_FILE))).restore(None, 0).map(drop)
+        Self::at(Embedded::at(folder.join(EMBEDDED_FILE))).restore(&[], None).map(drop)
     }
 
     /// The record in `backend`.
@@ -94,9 +99,9 @@ impl RecordClient {
         self.backend.name()
     }
 
-    /// The record as it is now.
-    pub fn read(&mut self) -> Result<Record, RecordError> {
-        self.load().map(|stored| stored.record)
+    /// Reads the whole record anew, and returns a partition's.
+    pub fn read(&mut self, partition: PartitionId) -> Result<Record, RecordError> {
+        self.load().map(|stored| stored.record(partition))
     }
 
     /// The newest policy that a keeper has put in force, as of the last read or write.
@@ -105,13 +110,13 @@ impl RecordClient {
     }
 
     /// Where the data is, as of the last read or write.
-    pub fn placement(&mut self) -> Result<Option<&Placement>, RecordError> {
-        self.cached().map(|stored| stored.placement.as_ref())
+    pub fn placement(&mut self, partition: PartitionId) -> Result<Option<&Placement>, RecordError> {
+        self.cached().map(|stored| stored.part(partition)?.placement.as_ref())
     }
 
     /// The record, as of the last read or write.
-    pub(crate) fn recent(&mut self) -> Result<Record, RecordError> {
-        self.cached().map(|stored| stored.record)
+    pub(crate) fn recent(&mut self, partition: PartitionId) -> Result<Record, RecordError> {
+        self.cached().map(|stored| stored.record(partition))
     }
 
     /// As [`Backend::put_policy`].
@@ -134,18 +139,18 @@ impl RecordClient {
         old: Option<PolicyVersion>,
         new: PolicyVersion,
     ) -> Result<(), RecordError> {
-        let replace = |stored: Stored| {
-            Ok(if stored.policy == old { Stored { policy: Some(new), ..stored } } else { stored })
-        };
-        self.update_stored(replace).map(drop)
+        self.update(|stored| {
+            stored.policy = if stored.policy == old { Some(new) } else { stored.policy };
+            Ok(())
+        })
     }
 
-    pub(crate) fn last_seen(&self) -> Option<Record> {
-        self.last.as_ref().map(|stored| stored.record)
+    pub(crate) fn last_seen(&self, partition: PartitionId) -> Option<Record> {
+        self.last.as_ref().map(|stored| stored.record(partition))
     }
 
-    pub(crate) fn last_placement(&self) -> Option<&Placement> {
-        self.last.as_ref()?.placement.as_ref()
+    pub(crate) fn last_placement(&self, partition: PartitionId) -> Option<&Placement> {
+        self.last.as_ref()?.part(partition)?.placement.as_ref()
     }
 
     /// Fails unless this keeper leads.
@@ -157,102 +162,6 @@ impl RecordClient {
     /// Lets another keeper lead.
     pub(crate) fn resign(&mut self) -> Result<(), RecordError> {
         self.backend.resign().map_err(|error| self.unusable(error))
-    }
-
-    /// Raises the epoch, which fences every older enclave. Returns the record before and after.
-    pub(crate) fn begin_term(&mut self, clock_cap_millis: u64) -> Result<[Record; 2], RecordError> {
-        self.update_stored(|old| {
-            Ok(Stored { record: next_term(old.record, clock_cap_millis), placement: None, ..old })
-        })
-    }
-
-    /// The same for a replica that has applied all of `judged`. Returns none, and changes nothing, if
-    /// the record has moved on from that.
-    pub(crate) fn promote(
-        &mut self,
-        judged: Record,
-        placement: &Placement,
-        clock_cap_millis: u64,
-    ) -> Result<Option<[Record; 2]>, RecordError> {
-        let [before, after] = self.update_stored(|old| {
-            if (old.record.term, old.record.head) != (judged.term, judged.head) {
-                return Ok(old);
-            }
-            let record = next_term(old.record, clock_cap_millis);
-            Ok(Stored { record, placement: Some(placement.clone()), ..old })
-        })?;
-        Ok((before != after).then_some([before, after]))
-    }
-
-    /// Says where the data is, if `term` is the newest.
-    pub(crate) fn place(
-        &mut self,
-        term: Term,
-        placement: Option<&Placement>,
-    ) -> Result<(), RecordError> {
-        let place = |old: Stored| {
-            in_term(old.record, term).map(|_| Stored { placement: placement.cloned(), ..old })
-        };
-        self.update_stored(place).map(drop)
-    }
-
-    /// Fails unless `term` is the newest.
-    pub(crate) fn check(&mut self, term: Term) -> Result<Record, RecordError> {
-        self.read().and_then(|record| in_term(record, term))
-    }
-
-    /// Records how far the host's clock may advance the enclave's, before the enclave is told.
-    pub(crate) fn raise_cap(&mut self, term: Term, millis: u64) -> Result<(), RecordError> {
-        let raise =
-            |old: Record| Record { clock_cap_millis: old.clock_cap_millis.max(millis), ..old };
-        self.update(|old| in_term(old, term).map(raise)).map(drop)
-    }
-
-    /// Records a commit and the replicas that hold it, unless it or a later one is there. Returns the
-    /// record before and after.
-    pub fn commit(
-        &mut self,
-        term: Term,
-        commit: &Commit,
-        holders: &[String],
-    ) -> Result<[Record; 2], RecordError> {
-        let progress = |head: Option<Head>| head.map(|it| (it.end.sequence, it.manifest.first));
-        self.update_stored(|stored| {
-            let old = in_term(stored.record, term)?;
-            let is_newer = progress(commit.head) > progress(old.head)
-                || (commit.last && progress(commit.head) == progress(old.head));
-            let record = Record { head: commit.head, stopped: commit.last, ..old };
-            let placement =
-                stored.placement.clone().map(|it| Placement { holders: holders.into(), ..it });
-            Ok(if is_newer { Stored { record, placement, ..stored } } else { stored })
-        })
-    }
-
-    /// Starts a new lineage from `head`, later than the record's and than `after`. It works even
-    /// if the record is missing. Every running enclave is fenced. The policy does not go back.
-    pub fn restore(&mut self, head: Option<Head>, after: u64) -> Result<Record, RecordError> {
-        loop {
-            let stored = match self.load() {
-                Err(RecordError::Missing(_)) => None,
-                other => Some(other?),
-            };
-            let (old, policy) =
-                (stored.as_ref().map(|it| it.record), stored.as_ref().and_then(|it| it.policy));
-            let placement = stored.as_ref().and_then(|it| it.placement.clone());
-            let placement = placement.map(|it| Placement { holders: Vec::new(), ..it });
-            let lineage = unix_millis(SystemTime::now())
-                .max(after.max(old.map_or(0, |it| it.term.lineage)) + 1);
-            let latest = old.and_then(|old| old.head).map_or(0, |head| head.unix_millis);
-            let new = Record {
-                term: Term { lineage, epoch: 0 },
-                head: head.map(|it| Head { unix_millis: it.unix_millis.max(latest), ..it }),
-                stopped: old.is_none_or(|old| old.stopped),
-                clock_cap_millis: old.map_or(0, |old| old.clock_cap_millis),
-            };
-            if self.swap(stored.as_ref(), Stored { record: new, policy, placement })? {
-                return Ok(new);
-            }
-        }
     }
 
     /// Copies the record to etcd, notes that in `folder`, and only then removes the local one.
@@ -276,32 +185,26 @@ impl RecordClient {
         Ok(etcd)
     }
 
-    fn update(
+    /// Makes a change to the newest value. Unless it fails, it may be called again.
+    fn update<T>(
         &mut self,
-        change: impl Fn(Record) -> Result<Record, RecordError>,
-    ) -> Result<[Record; 2], RecordError> {
-        self.update_stored(|old| Ok(Stored { record: change(old.record)?, ..old }))
-    }
-
-    fn update_stored(
-        &mut self,
-        change: impl Fn(Stored) -> Result<Stored, RecordError>,
-    ) -> Result<[Record; 2], RecordError> {
+        change: impl Fn(&mut Stored) -> Result<T, RecordError>,
+    ) -> Result<T, RecordError> {
         // A swap from the cached value saves a read. If it fails, or there is nothing to swap, the
         // cache may be stale, so the record is read again.
-        if let Some(old) = self.last.take()
-            && let Ok(new) = change(old.clone())
+        if let Some((old, mut new)) = self.last.take().map(|last| (last.clone(), last))
+            && let Ok(outcome) = change(&mut new)
             && new != old
-            && self.swap(Some(&old), new.clone())?
+            && self.swap(Some(&old), new)?
         {
-            return Ok([old.record, new.record]);
+            return Ok(outcome);
         }
         loop {
             let old = self.load()?;
-            let new = change(old.clone())?;
-            let records = [old.record, new.record];
+            let mut new = old.clone();
+            let outcome = change(&mut new)?;
             if new == old || self.swap(Some(&old), new)? {
-                return Ok(records);
+                return Ok(outcome);
             }
         }
     }
@@ -327,19 +230,6 @@ impl RecordClient {
     fn unusable(&self, cause: impl ToString) -> RecordError {
         RecordError::Unusable(self.name(), cause.to_string())
     }
-}
-
-/// An enclave that did not stop cleanly may have run its clock ahead by its own cap. That cap is kept,
-/// in case the new enclave ends before it has waited it out.
-fn next_term(old: Record, clock_cap_millis: u64) -> Record {
-    let earlier = if old.stopped { 0 } else { old.clock_cap_millis };
-    let term = Term { epoch: old.term.epoch + 1, ..old.term };
-    Record { term, stopped: false, clock_cap_millis: clock_cap_millis.max(earlier), ..old }
-}
-
-pub(crate) fn in_term(record: Record, term: Term) -> Result<Record, RecordError> {
-    let fenced = RecordError::Fenced { enclave: term, record: record.term };
-    (record.term == term).then_some(record).ok_or(fenced)
 }
 
 pub(crate) fn unix_millis(time: SystemTime) -> u64 {

@@ -1,7 +1,10 @@
 //! The record's bytes, as `docs/formats.md` specifies them.
 
+use std::collections::BTreeMap;
+
 use sealkv_policy::Digest;
-use sealkv_protocol::record::Record;
+use sealkv_policy::slots::{Move, PartitionId, SlotMap};
+use sealkv_protocol::record::{Record, Term};
 use serde::{Deserialize, Serialize};
 
 use super::BackendResult;
@@ -26,21 +29,71 @@ pub struct Placement {
     pub copies: usize,
 }
 
-/// The stored value: the record that enclaves are sent, and what only keepers use.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) struct Stored {
+/// One partition's share of the record.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Part {
+    /// What its enclaves are sent.
     pub record: Record,
-    /// There is none until a keeper first leads.
-    pub policy: Option<PolicyVersion>,
     /// There is none unless the policy lists hosts.
     pub placement: Option<Placement>,
 }
 
+/// Who has which slot.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Layout {
+    /// Rises as each move begins, and as it ends.
+    pub version: u64,
+    /// The owners.
+    pub map: SlotMap,
+    /// The move under way, with the terms of its source and its target.
+    pub moving: Option<(Move, [Term; 2])>,
+}
+
+/// The stored value. All partitions are in the one, so that one swap serves them all.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Stored {
+    pub first: Part,
+    /// There is none until a keeper first leads.
+    pub policy: Option<PolicyVersion>,
+    /// The other partitions that have had a term.
+    pub others: BTreeMap<PartitionId, Part>,
+    pub layout: Layout,
+}
+
+impl Part {
+    pub fn empty(term: Term) -> Self {
+        Self {
+            record: Record { term, head: None, stopped: true, clock_cap_millis: 0 },
+            placement: None,
+        }
+    }
+}
+
 impl Stored {
+    pub fn record(&self, partition: PartitionId) -> Record {
+        self.part(partition).map_or(self.unused(partition).record, |part| part.record)
+    }
+
+    pub fn part(&self, partition: PartitionId) -> Option<&Part> {
+        if partition == 0 { Some(&self.first) } else { self.others.get(&partition) }
+    }
+
+    pub fn part_mut(&mut self, partition: PartitionId) -> &mut Part {
+        let unused = self.unused(partition);
+        if partition == 0 {
+            &mut self.first
+        } else {
+            self.others.entry(partition).or_insert(unused)
+        }
+    }
+
     /// Gives back the very bytes that were decoded, since a swap compares those.
     pub fn encode(&self) -> Vec<u8> {
-        let Self { record, policy, placement } = self;
+        let Self { first: Part { record, placement }, policy, others, layout } = self;
         let bytes = match (policy, placement) {
+            _ if !others.is_empty() || *layout != Layout::default() => {
+                postcard::to_extend(self, vec![4])
+            }
             (None, None) => postcard::to_extend(record, vec![1]),
             (Some(policy), None) => postcard::to_extend(&(record, policy), vec![2]),
             (_, Some(placement)) => postcard::to_extend(&(record, policy, placement), vec![3]),
@@ -58,13 +111,22 @@ impl Stored {
                 let (record, policy, placement) = postcard::from_bytes(fields)?;
                 (record, policy, Some(placement))
             }
+            (4, fields) => return Ok(postcard::from_bytes(fields)?),
             (other, _) => {
                 return Err(format!(
-                    "it has format {other}, and this release reads formats 1 to 3"
+                    "it has format {other}, and this release reads formats 1 to 4"
                 )
                 .into());
             }
         };
-        Ok(Self { record, policy, placement })
+        Ok(Self::new(Part { record, placement }, policy))
+    }
+
+    pub fn new(first: Part, policy: Option<PolicyVersion>) -> Self {
+        Self { first, policy, others: BTreeMap::new(), layout: Layout::default() }
+    }
+
+    fn unused(&self, partition: PartitionId) -> Part {
+        Part::empty(Term::first(partition, self.first.record.term.begun()))
     }
 }

@@ -1,6 +1,7 @@
 use std::sync::{Arc, Mutex};
 
-use sealkv_protocol::record::{Position, Segment};
+use sealkv_policy::slots::{Move, Slots};
+use sealkv_protocol::record::{Commit, Head, Position, Segment, Term};
 
 use super::*;
 
@@ -8,6 +9,12 @@ fn commit(sequence: u64, last: bool) -> Commit {
     let segment = Segment { first: 0, generation: 1, digest: [1; 32] };
     let end = Position { segment, sequence, hash: [2; 32] };
     Commit { ticket: 1, head: Some(Head { manifest: segment, end, unix_millis: 5 }), last }
+}
+
+impl RecordClient {
+    fn commit_one(&mut self, term: Term, commit: Commit) -> Result<[Record; 2], RecordError> {
+        self.commit(&[Held { term, commit, holders: Vec::new() }])?.remove(0)
+    }
 }
 
 /// A place that several keepers share, as they do etcd.
@@ -31,10 +38,10 @@ fn a_keeper_that_another_has_overtaken_records_nothing() {
     RecordClient::create(dir.path()).unwrap();
     let backend = Arc::new(Mutex::new(Embedded::at(dir.path().join(EMBEDDED_FILE))));
     let [mut old, mut new] = [(); 2].map(|()| RecordClient::at(backend.clone()));
-    let term = old.begin_term(100).unwrap()[1].term;
-    let [_, record] = new.begin_term(100).unwrap();
-    assert!(matches!(old.commit(term, &commit(10, false), &[]), Err(RecordError::Fenced { .. })));
-    assert_eq!(new.read().unwrap(), record);
+    let term = old.begin_term(0, 100).unwrap()[1].term;
+    let [_, record] = new.begin_term(0, 100).unwrap();
+    assert!(matches!(old.commit_one(term, commit(10, false)), Err(RecordError::Fenced { .. })));
+    assert_eq!(new.read(0).unwrap(), record);
 }
 
 #[test]
@@ -43,40 +50,69 @@ fn a_replica_is_not_promoted_once_the_record_has_moved_past_what_it_has() {
     RecordClient::create(dir.path()).unwrap();
     let mut client = RecordClient::at(Embedded::at(dir.path().join(EMBEDDED_FILE)));
     let placement = Placement { primary: "b:2".into(), holders: Vec::new(), copies: 2 };
-    let [_, judged] = client.begin_term(100).unwrap();
-    let [_, newer] = client.commit(judged.term, &commit(10, false), &[]).unwrap();
+    let [_, judged] = client.begin_term(0, 100).unwrap();
+    let [_, newer] = client.commit_one(judged.term, commit(10, false)).unwrap();
     assert_eq!(client.promote(judged, &placement, 100).unwrap(), None);
     assert!(client.promote(newer, &placement, 100).unwrap().is_some());
-    assert!(client.check(judged.term).is_err());
+    assert!(client.read(0).unwrap().term != judged.term);
+}
+
+#[test]
+fn slots_change_hands_only_while_both_terms_last_and_both_heads_are_recorded() {
+    let dir = tempfile::tempdir().unwrap();
+    RecordClient::create(dir.path()).unwrap();
+    let mut client = RecordClient::at(Embedded::at(dir.path().join(EMBEDDED_FILE)));
+    let terms = [0, 1].map(|partition| client.begin_term(partition, 100).unwrap()[1].term);
+    let held = terms.map(|term| Held { term, commit: commit(10, false), holders: Vec::new() });
+    assert!(client.commit(&held).unwrap().iter().all(Result::is_ok));
+    let moving = Move { from: 0, to: 1, slots: Slots::parse("5-9").unwrap() };
+    let back = Move { from: 1, to: 0, ..moving.clone() };
+    assert_eq!(
+        client.begin_move(0, &back, [terms[1], terms[0]]).unwrap(),
+        None,
+        "they are not its own"
+    );
+
+    assert_eq!(client.begin_move(0, &moving, terms).unwrap(), Some(1));
+    assert!(!client.end_move(1, Some([10, 11])).unwrap());
+    assert_eq!(client.begin_move(2, &moving, terms).unwrap(), Some(3));
+    assert!(!client.end_move(1, Some([10, 10])).unwrap(), "that move is over");
+    let newer = client.begin_term(0, 100).unwrap()[1].term;
+    assert!(!client.end_move(3, Some([10, 10])).unwrap());
+    assert_eq!(client.layout().unwrap().map.slots_of(1).count(), 0);
+
+    assert_eq!(client.begin_move(4, &moving, [newer, terms[1]]).unwrap(), Some(5));
+    assert!(client.end_move(5, Some([10, 10])).unwrap());
+    assert_eq!(client.layout().unwrap().map.slots_of(1), moving.slots);
 }
 
 #[test]
 fn a_head_only_moves_on_and_only_in_the_newest_term() {
     let dir = tempfile::tempdir().unwrap();
     let open = || RecordClient::at(Embedded::at(dir.path().join(EMBEDDED_FILE)));
-    assert!(matches!(open().begin_term(9), Err(RecordError::Missing(_))));
+    assert!(matches!(open().begin_term(0, 9), Err(RecordError::Missing(_))));
     assert_eq!(fs::read_dir(&dir).unwrap().count(), 0);
     RecordClient::create(dir.path()).unwrap();
 
     let mut client = open();
-    let old = client.begin_term(2_000).unwrap()[1].term;
+    let old = client.begin_term(0, 2_000).unwrap()[1].term;
     for sequence in [10, 10, 30, 20] {
-        client.commit(old, &commit(sequence, false), &[]).unwrap();
+        client.commit_one(old, commit(sequence, false)).unwrap();
     }
     drop(client);
     let mut client = open();
-    let [before, after] = client.begin_term(100).unwrap();
+    let [before, after] = client.begin_term(0, 100).unwrap();
     assert_eq!((before.stopped, after.head), (false, commit(30, false).head));
     assert_eq!(after.clock_cap_millis, 2_000);
     for sequence in [30, 40] {
-        let refused = client.commit(old, &commit(sequence, false), &[]);
+        let refused = client.commit_one(old, commit(sequence, false));
         assert!(matches!(refused, Err(RecordError::Fenced { .. })));
     }
-    assert!(client.commit(after.term, &commit(30, true), &[]).unwrap()[1].stopped);
+    assert!(client.commit_one(after.term, commit(30, true)).unwrap()[1].stopped);
 
-    let restored = client.restore(commit(10, false).head, 0).unwrap();
-    assert!(restored.term > after.term && client.check(after.term).is_err());
-    assert_eq!(client.begin_term(100).unwrap()[1].head, commit(10, false).head);
+    let restored = client.restore(&[(Term::first(0, 0), commit(10, false).head)], None).unwrap();
+    assert!(restored.term > after.term && client.read(0).unwrap().term != after.term);
+    assert_eq!(client.begin_term(0, 100).unwrap()[1].head, commit(10, false).head);
 }
 
 /// Bytes that each format's first release stored. They are never changed.
@@ -87,11 +123,13 @@ fn every_format_of_the_record_opens_and_can_be_changed() {
     let second = format!("02{fields}09{}", "03".repeat(32));
     let version = PolicyVersion { number: 9, digest: [3; 32] };
     let third = format!("03{fields}0109{}03613a310103623a3202", "03".repeat(32));
+    let fourth = format!("04{fields}000109{}0002026300ff7f0100", "03".repeat(32));
     let placement = Placement { primary: "a:1".into(), holders: vec!["b:2".into()], copies: 2 };
     let formats = [
         (format!("01{fields}"), None, None),
         (second, Some(version), None),
         (third, Some(version), Some(&placement)),
+        (fourth, Some(version), None),
     ];
     for (stored, policy, placement) in formats {
         let dir = tempfile::tempdir().unwrap();
@@ -100,11 +138,11 @@ fn every_format_of_the_record_opens_and_can_be_changed() {
         let (mut client, term) = (RecordClient::at(backend), Term { lineage: 1 << 41, epoch: 7 });
         let expected =
             Record { term, head: commit(30, true).head, stopped: true, clock_cap_millis: 2_000 };
-        assert_eq!((client.read().unwrap(), client.policy().unwrap()), (expected, policy));
-        assert_eq!(client.placement().unwrap(), placement);
-        client.commit(term, &commit(40, false), &[]).unwrap();
-        client.restore(None, 0).unwrap();
-        assert_eq!((client.read().unwrap().head, client.policy().unwrap()), (None, policy));
+        assert_eq!((client.read(0).unwrap(), client.policy().unwrap()), (expected, policy));
+        assert_eq!(client.placement(0).unwrap(), placement);
+        client.commit_one(term, commit(40, false)).unwrap();
+        client.restore(&[(Term::first(0, 0), None)], None).unwrap();
+        assert_eq!((client.read(0).unwrap().head, client.policy().unwrap()), (None, policy));
     }
 }
 
@@ -112,8 +150,8 @@ fn every_format_of_the_record_opens_and_can_be_changed() {
 fn a_newer_format_of_the_record_is_refused_by_its_number() {
     let dir = tempfile::tempdir().unwrap();
     let mut backend = Embedded::at(dir.path().join(EMBEDDED_FILE));
-    backend.swap(None, &[4, 0]).unwrap();
-    assert!(RecordClient::at(backend).read().unwrap_err().to_string().contains("it has format 4"));
+    backend.swap(None, &[5, 0]).unwrap();
+    assert!(RecordClient::at(backend).read(0).unwrap_err().to_string().contains("it has format 5"));
 }
 
 #[test]
@@ -135,15 +173,15 @@ fn a_promotion_takes_place_only_from_the_record_that_was_judged() {
     RecordClient::create(dir.path()).unwrap();
     let backend = Arc::new(Mutex::new(Embedded::at(dir.path().join(EMBEDDED_FILE))));
     let [mut slow, mut quick] = [(); 2].map(|()| RecordClient::at(backend.clone()));
-    let term = quick.begin_term(100).unwrap()[1].term;
+    let term = quick.begin_term(0, 100).unwrap()[1].term;
     let placement = Placement { primary: "b:2".into(), holders: Vec::new(), copies: 2 };
-    let judged = slow.read().unwrap();
-    let [_, moved] = quick.commit(term, &commit(10, false), &[]).unwrap();
+    let judged = slow.read(0).unwrap();
+    let [_, moved] = quick.commit_one(term, commit(10, false)).unwrap();
     assert_eq!(slow.promote(judged, &placement, 100).unwrap(), None);
 
     let [_, after] = slow.promote(moved, &placement, 100).unwrap().unwrap();
     assert_eq!((after.term.epoch, after.head), (term.epoch + 1, moved.head));
     assert_eq!(quick.promote(moved, &placement, 100).unwrap(), None);
     assert!(matches!(quick.place(term, None), Err(RecordError::Fenced { .. })));
-    assert_eq!(quick.placement().unwrap(), Some(&placement));
+    assert_eq!(quick.placement(0).unwrap(), Some(&placement));
 }

@@ -6,9 +6,9 @@ use sealkv_config::policy::Replication;
 use sealkv_protocol::record::Record;
 
 use super::{able_replicas, has_room, is_up};
-use crate::link::TICK;
 use crate::member::Member;
 use crate::record::Placement;
+use crate::request::FailoverRequest;
 use crate::session::Session;
 use crate::shared::Shared;
 
@@ -24,8 +24,8 @@ pub(crate) struct Failover {
     trouble: Duration,
     handover: Option<Handover>,
     rejoining: Duration,
-    /// How long ago it looked for a request.
-    looked: Duration,
+    /// The owner's, until the next step.
+    pub request: Option<FailoverRequest>,
     has_news: bool,
 }
 
@@ -55,14 +55,15 @@ impl Failover {
     /// Begins a handover or promotes a replica, if either is due. The keeper has listened for `passed`
     /// since the last call.
     pub fn tend(&mut self, members: &mut [Member], keeper: &mut Shared, passed: Duration) {
+        let Some(partition) = members.first().map(|it| it.partition) else { return };
         let is_held_up = |it: &Member| it.interruption.as_ref().is_some_and(|it| it.is_own());
         let is_listening = members.iter().any(|it| it.session().is_some());
-        let record = keeper.record.last_seen().filter(|_| is_listening);
-        let Some((replication, record)) = keeper.replication().zip(record) else {
+        let record = keeper.record.last_seen(partition).filter(|_| is_listening);
+        let Some((replication, record)) = keeper.replication(partition).zip(record) else {
             return self.vacancy = Duration::ZERO;
         };
         let (primary, named) =
-            (members.iter().find(|it| it.is_primary()), keeper.record.last_placement());
+            (members.iter().find(|it| it.is_primary()), keeper.record.last_placement(partition));
         let named = named.map_or(&replication.hosts[0], |placement| &placement.primary);
         let named = members.iter().find(|member| member.address == *named);
         self.vacancy = match primary {
@@ -74,7 +75,7 @@ impl Failover {
         let is_troubled = figures.is_some_and(|it| it.is_disk_full || it.is_lagging);
         self.trouble = if is_troubled { self.trouble + passed } else { Duration::ZERO };
         self.rejoining = self.rejoining.saturating_sub(passed);
-        self.follow_handover(members, keeper, (replication, record), passed);
+        self.follow_handover(members, (replication, record), passed);
 
         let ready = Vec::from_iter(members.iter().filter(|it| is_ready(it, replication, record)));
         let is_lost = match (primary, named) {
@@ -101,9 +102,11 @@ impl Failover {
         let Some(chosen) = ready.iter().filter(is_wanted).min_by_key(rank) else { return };
         let others = ready.iter().map(|it| it.address.clone()).filter(|it| *it != chosen.address);
         let copies = match record.head {
-            Some(_) => {
-                keeper.record.last_placement().map_or(1, |it| it.copies).min(replication.copies)
-            }
+            Some(_) => keeper
+                .record
+                .last_placement(partition)
+                .map_or(1, |it| it.copies)
+                .min(replication.copies),
             None => replication.copies,
         };
         let placement =
@@ -117,7 +120,7 @@ impl Failover {
         for member in members.iter_mut().filter(|member| member.is_primary()) {
             member.in_session(keeper, |session, keeper, _| session.check_term(keeper));
         }
-        if keeper.record.last_seen().is_some_and(|new| new.term != record.term) {
+        if keeper.record.last_seen(partition).is_some_and(|new| new.term != record.term) {
             let rejoining = if self.handover.is_some() { REJOIN_TIME } else { Duration::ZERO };
             *self = Self { rejoining, has_news: true, ..Self::default() };
         }
@@ -127,7 +130,6 @@ impl Failover {
     fn follow_handover(
         &mut self,
         members: &[Member],
-        keeper: &Shared,
         (replication, record): (&Replication, Record),
         passed: Duration,
     ) {
@@ -135,14 +137,13 @@ impl Failover {
         self.handover.iter_mut().for_each(|handover| handover.age += passed);
         let is_void = |it: &mut Handover| it.epoch != epoch || it.age > replication.failover_after;
         self.has_news |= self.handover.take_if(is_void).is_some();
-        self.looked += passed;
+        let request = self.request.take().filter(|request| request.epoch == epoch);
         let Some(primary) = members.iter().find(|it| it.is_primary()) else { return };
-        if self.handover.is_some() || self.looked < 2 * TICK {
+        if self.handover.is_some() {
             return;
         }
-        self.looked = Duration::ZERO;
         let mut able = able_replicas(members, replication);
-        let successor = match keeper.env.take_request().filter(|request| request.epoch == epoch) {
+        let successor = match request {
             Some(request) => able.find(|member| member.address == request.to),
             None if replication.hosts.contains(&primary.address) => None,
             // The others must be enough to go on without it.

@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use sealkv_config::policy::Replication;
 use sealkv_policy::roster::{Host, Roster};
+use sealkv_protocol::record::Term;
 
 use crate::error::Interruption;
 use crate::member::Member;
@@ -32,12 +33,14 @@ pub(crate) fn claims(members: &[Member]) -> Vec<Claim> {
 /// have caught up, so that adding some does not stop it.
 pub(crate) fn place(
     keeper: &mut Shared,
-    primary: &Session,
+    term: Term,
     address: &str,
     claims: &[Claim],
 ) -> Result<usize, Interruption> {
-    let (wanted, record) = (keeper.replication().map(|it| it.copies), keeper.record.recent()?);
-    let old = keeper.record.placement()?;
+    let partition = term.partition();
+    let (wanted, record) =
+        (keeper.replication(partition).map(|it| it.copies), keeper.record.recent(partition)?);
+    let old = keeper.record.placement(partition)?;
     let caught_up = || claims.iter().filter(|claim| claim.held.sequence >= record.sequence());
     let before = old.map_or(1, |it| it.copies);
     let reached =
@@ -46,7 +49,7 @@ pub(crate) fn place(
     if old.map(|it| (&*it.primary, it.copies)) != copies.map(|copies| (address, copies)) {
         let holders = caught_up().map(|claim| claim.address.clone()).collect();
         let new = copies.map(|copies| Placement { primary: address.into(), holders, copies });
-        keeper.record.place(primary.term().unwrap_or(record.term), new.as_ref())?;
+        keeper.record.place(term, new.as_ref())?;
         if let Some(copies) = copies.filter(|&copies| copies != before) {
             tracing::info!(copies, "each write now waits for this many hosts");
         }
@@ -54,8 +57,12 @@ pub(crate) fn place(
     Ok(copies.unwrap_or(1))
 }
 
-/// Tells each enclave who the hosts are, and the primary what its replicas will show.
-pub(crate) fn announce(members: &mut [Member], keeper: &mut Shared, failover: &Failover) {
+/// Tells each enclave who the hosts are, and the primary what its replicas will show. Returns that list.
+pub(crate) fn announce(
+    members: &mut [Member],
+    keeper: &mut Shared,
+    failover: &Failover,
+) -> Option<Roster> {
     let roster = roster(members, keeper, failover);
     for own in 0..members.len() {
         let passes = match members[own].session().and_then(Session::term) {
@@ -68,17 +75,20 @@ pub(crate) fn announce(members: &mut [Member], keeper: &mut Shared, failover: &F
         let roster = roster.clone().map(|roster| Roster { own, ..roster });
         members[own].in_session(keeper, |session, _, _| session.tell(roster, passes));
     }
+    roster
 }
 
 fn roster(members: &[Member], keeper: &mut Shared, failover: &Failover) -> Option<Roster> {
-    let replication = keeper.replication()?.clone();
+    let partition = members.first()?.partition;
+    let replication = keeper.replication(partition)?.clone();
     let host = |member: &Member| Host {
         address: member.address.clone(),
         is_up: is_up(member, replication.failover_after),
         held: member.session().and_then(|it| it.standing()?.held).map_or(0, |held| held.sequence),
     };
     let mut hosts = Vec::from_iter(members.iter().map(host));
-    let (record, placement) = (keeper.record.last_seen(), keeper.record.last_placement());
+    let (record, placement) =
+        (keeper.record.last_seen(partition), keeper.record.last_placement(partition));
     let primary = members.iter().position(Member::is_primary);
     let named = placement.and_then(|it| hosts.iter().position(|host| host.address == it.primary));
     if primary.is_none() {

@@ -16,7 +16,7 @@ use super::clock::Clock;
 use super::socket::Sockets;
 use crate::environment::Environment;
 use crate::policy_base::PolicyBase;
-use crate::request::FailoverRequest;
+use crate::request::Request;
 use crate::store::Store;
 
 pub(super) struct System {
@@ -88,8 +88,8 @@ impl Environment for System {
         base.write(self.store.folder())
     }
 
-    fn take_request(&self) -> Option<FailoverRequest> {
-        FailoverRequest::take(self.store.folder())
+    fn take_request(&self) -> Option<Request> {
+        Request::take(self.store.folder())
     }
 
     fn data_keys(&self) -> Result<Vec<DataKey>, FileError> {

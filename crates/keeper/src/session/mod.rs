@@ -1,5 +1,6 @@
 //! The connection to a provisioned enclave, as [`sealkv_protocol::message`] specifies it.
 
+mod cluster;
 mod primary;
 mod replica;
 mod upkeep;
@@ -9,15 +10,17 @@ use std::time::{Duration, Instant};
 use sealkv_config::policy::Settings;
 use sealkv_policy::Policy;
 use sealkv_policy::roster::Roster;
+use sealkv_policy::slots::PartitionId;
 use sealkv_protocol::message::{BadMessage, Figures, Nonce, Standing, ToEnclave, ToKeeper};
 use sealkv_protocol::record::Term;
 
-use crate::error::Interruption;
+use crate::error::{Interruption, RecordError};
 use crate::link::Link;
 use crate::record::in_term;
 use crate::renewal::Renewal;
 use crate::shared::Shared;
 use crate::status::EnclaveStatus;
+use cluster::Cluster;
 pub(crate) use primary::Claim;
 use primary::Primary;
 use replica::Replica;
@@ -27,9 +30,15 @@ const CHALLENGE_GRACE: Duration = Duration::from_secs(5);
 /// How long a keeper that is stopping waits for the commits in flight.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(3);
 
+/// The time just before the record was read anew in this step, if it was. That is no later than the start
+/// of any term that the reading lacks.
+pub(crate) type Reading = Option<Result<u64, RecordError>>;
+
 pub(crate) struct Session {
     link: Link,
+    partition: PartitionId,
     role: Role,
+    pub cluster: Cluster,
     /// The keeper's settings when this session last looked, and their revision.
     settings: (Settings, u64),
     /// The policy that the enclave has confirmed.
@@ -60,10 +69,18 @@ enum Role {
 impl Session {
     /// For an enclave that has accepted the keeper's settings, and data keys up to `generation`. One
     /// with no term is a replica.
-    pub fn new(link: Link, term: Option<Term>, generation: u32, keeper: &Shared) -> Self {
+    pub fn new(
+        link: Link,
+        partition: PartitionId,
+        term: Option<Term>,
+        generation: u32,
+        keeper: &Shared,
+    ) -> Self {
         let settings = &keeper.watcher.settings;
         Self {
             link,
+            partition,
+            cluster: Cluster::default(),
             role: term.map_or(Role::Replica(Box::default()), |it| Role::Primary(Primary::new(it))),
             settings: (settings.clone(), keeper.watcher.revision),
             applied: settings.policy.clone(),
@@ -105,9 +122,14 @@ impl Session {
     /// Fails if it has a term, and the keeper has seen a newer one.
     pub fn check_term(&self, keeper: &mut Shared) -> Result<(), Interruption> {
         if let Some(term) = self.term() {
-            in_term(keeper.record.recent()?, term)?;
+            in_term(keeper.record.recent(self.partition)?, term)?;
         }
         Ok(())
+    }
+
+    /// Whether it waits for the record to be read anew.
+    pub fn needs_reading(&self) -> bool {
+        self.challenge.is_some() || !self.has_begun()
     }
 
     /// Tells the enclave who the hosts are, unless it knows.
@@ -181,6 +203,9 @@ impl Session {
             }
             // It was on its way at the promotion.
             (ToKeeper::Standing(_), Role::Primary(_)) => {}
+            (ToKeeper::Move(version, news), _) => self.cluster.news = Some((version, news)),
+            (ToKeeper::Messages(messages), _) => self.cluster.published = Some(messages),
+            (ToKeeper::Heard, _) => self.cluster.is_hearing = false,
             (ToKeeper::Failed { reason }, _) => return Err(Interruption::Files(reason)),
             (ToKeeper::PolicyApplied, _) => self.note_policy_applied(keeper)?,
             (ToKeeper::Refused { reason }, _) => self.note_refusal(reason, keeper)?,

@@ -5,9 +5,9 @@ use std::collections::VecDeque;
 use sealkv_protocol::message::ToEnclave;
 use sealkv_protocol::record::{Commit, Position, Record, Term};
 
-use super::{Role, Session};
+use super::{Reading, Role, Session};
 use crate::error::Interruption;
-use crate::record::unix_millis;
+use crate::record::{Held, in_term};
 use crate::shared::Shared;
 
 /// The most commits that wait for replicas. Past this, each takes the place of the last.
@@ -61,29 +61,41 @@ impl Primary {
 }
 
 impl Session {
-    /// If it is the primary, answers its newest challenge and records the newest commit that
-    /// `needed` of the replicas hold.
+    /// If it is the primary, answers its newest challenge. Returns the newest commit that `needed` of the
+    /// replicas hold.
     pub fn serve_primary(
         &mut self,
         keeper: &mut Shared,
+        reading: &Reading,
         claims: &[Claim],
         needed: usize,
-    ) -> Result<(), Interruption> {
-        let Role::Primary(primary) = &mut self.role else { return Ok(()) };
-        if let Some(nonce) = self.challenge.take() {
-            // The time is read before the term is checked, so that it is no later than the start of
-            // any newer term.
-            let unix_millis = unix_millis(keeper.env.time());
-            keeper.record.check(primary.term)?;
+    ) -> Result<Option<Held>, Interruption> {
+        self.assign(keeper)?;
+        let Role::Primary(primary) = &mut self.role else { return Ok(None) };
+        let (term, record) = (primary.term, keeper.record.recent(self.partition)?);
+        if let Some((nonce, time)) =
+            reading.clone().and_then(|time| self.challenge.take().zip(Some(time)))
+        {
+            let unix_millis = time?;
+            in_term(record, term)?;
             self.link.send(&ToEnclave::Heartbeat { nonce, unix_millis })?;
         }
-        let Some((commit, holders)) = primary.take_held(keeper.record.recent()?, claims, needed)
-        else {
-            return Ok(());
-        };
-        let oldest = |record: Record| record.head.map(|head| head.manifest.generation);
+        Ok(primary.take_held(record, claims, needed).map(|(commit, holders)| Held {
+            term,
+            commit,
+            holders,
+        }))
+    }
+
+    /// Tells it that a commit has taken the record from the first of `records` to the second.
+    pub fn confirm(
+        &mut self,
+        keeper: &mut Shared,
+        commit: Commit,
+        records: [Record; 2],
+    ) -> Result<(), Interruption> {
         if let [Some(before), Some(after)] =
-            keeper.record.commit(primary.term, &commit, &holders)?.map(oldest)
+            records.map(|it| it.head.map(|head| head.manifest.generation))
             && after > before
         {
             tracing::info!("all data is now under key generation {after}");

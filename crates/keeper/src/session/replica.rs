@@ -5,11 +5,11 @@ use std::io;
 use sealkv_protocol::message::{Source, Standing, ToEnclave};
 use sealkv_protocol::record::Record;
 
-use super::{Primary, Role, Session};
+use super::{Primary, Reading, Role, Session};
 use crate::error::Interruption;
-use crate::provisioning;
-use crate::record::{Placement, unix_millis};
+use crate::record::Placement;
 use crate::shared::Shared;
+use crate::start::start;
 
 #[derive(Default)]
 pub(super) struct Replica {
@@ -25,23 +25,32 @@ impl Session {
         &mut self,
         keeper: &mut Shared,
         address: &str,
+        reading: &Reading,
         may_vouch: bool,
     ) -> Result<(), Interruption> {
         // Neither a heartbeat nor a newer head may get ahead of a revocation.
         if self.has_begun() && !self.was_offered_policy(keeper) {
             return Ok(());
         }
-        let may_vouch = may_vouch && self.has_begun();
-        let Role::Replica(replica) = &mut self.role else { return Ok(()) };
-        if keeper.replication().is_none() {
+        if keeper.replication(self.partition).is_none() && self.term().is_none() {
             return Err(io::Error::other("the policy lists no replicas any more").into());
         }
-        let challenge =
-            self.challenge.take_if(|_| may_vouch).map(|it| (it, unix_millis(keeper.env.time())));
         // Another keeper may have recorded more. Its first record must be as new as its files.
-        let must_read = challenge.is_some() || replica.sent.is_none();
-        let record = if must_read { keeper.record.read()? } else { keeper.record.recent()? };
-        let primary = keeper.record.placement()?.map(|it| &it.primary).filter(|it| *it != address);
+        let (time, has_begun) =
+            (reading.clone().filter(|_| self.needs_reading()).transpose()?, self.has_begun());
+        if self.term().is_some() || (time.is_none() && !has_begun) {
+            return Ok(());
+        }
+        self.assign(keeper)?;
+        let Role::Replica(replica) = &mut self.role else { return Ok(()) };
+        let challenge =
+            self.challenge.take_if(|_| may_vouch && has_begun && time.is_some()).zip(time);
+        let record = keeper.record.recent(self.partition)?;
+        let primary = keeper
+            .record
+            .placement(self.partition)?
+            .map(|it| &it.primary)
+            .filter(|it| *it != address);
         if replica
             .sent
             .as_ref()
@@ -72,7 +81,7 @@ impl Session {
             [&self.applied, &keeper.watcher.settings.policy].into_iter().chain(&self.offered);
         let cap = policies.map(|policy| policy.lease.clock_cap_millis).max().unwrap_or_default();
         if let Some(records) = keeper.record.promote(judged, placement, cap)? {
-            let term = provisioning::start(&mut self.link, records, keeper)?;
+            let term = start(&mut self.link, records, keeper)?;
             (self.role, self.told) = (Role::Primary(Primary::new(term)), None);
             keeper.counts.promotions += 1;
         }

@@ -28,7 +28,7 @@ impl Session {
             self.offer_policy(keeper)?;
         }
         self.follow_keys(keys)?;
-        self.renewal.poll(&mut self.link, keeper)?;
+        self.renewal.poll(&mut self.link, self.partition, keeper)?;
         // One request at a time, so that requests cannot pile up while the host stalls the connection.
         match self.figures_due.take_if(|due| keeper.env.instant() >= *due) {
             Some(_) => self.link.send(&ToEnclave::Report),
@@ -76,7 +76,8 @@ impl Session {
             Interruption::Rejected(reason)
         );
         // Revert, or the next connection would send it again and the store would stay locked.
-        if keeper.watcher.settings.policy == offered {
+        // But only once, since one partition may refuse to go back from what another has refused.
+        if keeper.watcher.settings.policy == offered && !keeper.watcher.is_rejected {
             keeper.watcher.settings.policy = self.applied.clone();
             keeper.watcher.is_rejected = true;
         }
@@ -87,7 +88,8 @@ impl Session {
         let ((old, seen), new) = (&self.settings, &keeper.watcher.settings);
         if *seen != keeper.watcher.revision {
             new.rules.check(self.link.channel.evidence().quote())?;
-            let is_stale = old.certificate != new.certificate
+            let is_stale = old.certificate_for(self.partition)
+                != new.certificate_for(self.partition)
                 || old.collateral != new.collateral
                 || old.rules != new.rules;
             if is_stale {

@@ -1,7 +1,6 @@
 //! What a keeper knows of its store, for the owner's monitoring. No decision depends on it.
 
 pub mod file;
-mod gather;
 mod report;
 
 use std::sync::{Arc, Mutex, PoisonError};
@@ -14,14 +13,17 @@ use sealkv_verifier::Quote;
 
 use crate::error::{Interruption, RecordError};
 pub(crate) use report::StoreInfo;
-pub use report::{Attestation, Copies, HostReport, Journal, Memory, Report};
+pub use report::{
+    Attestation, ClusterReport, Copies, HostReport, Journal, Memory, MoveReport, PartitionReport,
+    Report,
+};
 
 /// No step of a keeper takes this long, even if Intel's collateral service is slow.
 pub const STUCK_AFTER: Duration = Duration::from_mins(2);
 
 /// A status that the keeper updates, and other threads read.
 #[derive(Clone, Default)]
-pub struct SharedStatus(Arc<Mutex<Status>>);
+pub struct SharedStatus(pub(crate) Arc<Mutex<Status>>);
 
 /// A keeper's status at one moment.
 #[derive(Clone, Debug, Default)]
@@ -39,6 +41,8 @@ pub struct Status {
     pub hosts: Vec<HostReport>,
     /// How many of them hold each write.
     pub copies: Option<Copies>,
+    /// The slots and the partitions, in a cluster. The rest is then about partition 0, but for the state and the hosts.
+    pub cluster: Option<ClusterReport>,
     /// The primary's enclave, if it has a session with that.
     pub enclave: Option<EnclaveStatus>,
     /// The record, as last read or written.
@@ -118,9 +122,10 @@ impl State {
     pub(crate) fn after(interruption: &Interruption) -> Self {
         match interruption {
             Interruption::Record(RecordError::Standby) => Self::Standby,
-            Interruption::Rejected(_) | Interruption::Protocol(_) | Interruption::Ineligible(_) => {
-                Self::Refused
-            }
+            Interruption::Rejected(_)
+            | Interruption::Misplaced(_)
+            | Interruption::Protocol(_)
+            | Interruption::Ineligible(_) => Self::Refused,
             other if other.is_refusal() => Self::Refused,
             _ => Self::Connecting,
         }

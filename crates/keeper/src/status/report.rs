@@ -39,6 +39,64 @@ pub struct Report {
     pub hosts: Vec<HostReport>,
     /// How many of them hold each write.
     pub copies: Option<Copies>,
+    /// The slots and the partitions, if the store is a cluster. Other fields are then about partition 0,
+    /// but for the state and the hosts.
+    pub cluster: Option<ClusterReport>,
+}
+
+/// A cluster.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ClusterReport {
+    /// Rises as each move of slots begins, and as it ends.
+    pub version: u64,
+    /// Those that the policy lists, and any other that has slots.
+    pub partitions: Vec<PartitionReport>,
+    /// The move under way.
+    pub moving: Option<MoveReport>,
+    /// Why the last move that failed did, and the version that it was asked at.
+    pub last_failure: Option<(u64, String)>,
+}
+
+/// One partition.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct PartitionReport {
+    /// Its number in the policy.
+    pub number: u8,
+    /// Its slots, as in `0-99 200`.
+    pub slots: String,
+    /// How many those are.
+    pub slot_count: usize,
+    /// Whether a rebalance would take them all away.
+    pub draining: bool,
+    /// The [name](super::State::name) of its state.
+    pub state: String,
+    /// Why it has no primary.
+    pub reason: Option<String>,
+    /// Its primary's address.
+    pub address: String,
+    /// The epoch in its record.
+    pub epoch: u64,
+    /// What a start would read.
+    pub journal_bytes: u64,
+    /// Untrusted memory that its data fills.
+    pub data_bytes: Option<u64>,
+    /// Whether it is still removing the keys of slots that it has given away.
+    pub removing_keys: bool,
+    /// How many of its hosts hold each write.
+    pub copies: Option<Copies>,
+}
+
+/// A move of slots.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct MoveReport {
+    /// The source's number.
+    pub from: u8,
+    /// The target's.
+    pub to: u8,
+    /// The slots, as in `0-99 200`.
+    pub slots: String,
+    /// How far it has come.
+    pub percent: u8,
 }
 
 /// One host of a store with replicas.
@@ -46,6 +104,8 @@ pub struct Report {
 pub struct HostReport {
     /// Its `HOST:PORT`.
     pub address: String,
+    /// Its partition, which is 0 outside a cluster.
+    pub partition: u8,
     /// One of [`Self::ROLES`].
     pub role: String,
     /// The bytes of journal that are recorded, and that it has yet to apply.
@@ -169,6 +229,7 @@ impl Report {
             reason: status.interruption,
             hosts: status.hosts,
             copies: status.copies,
+            cluster: status.cluster,
         }
     }
 }

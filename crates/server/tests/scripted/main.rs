@@ -21,6 +21,7 @@ mod replicas;
 mod rollback;
 mod scripts;
 mod senseless;
+mod slots;
 mod streams;
 mod tampering;
 mod time;

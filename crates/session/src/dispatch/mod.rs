@@ -5,9 +5,10 @@
 
 mod atomic;
 mod perform;
+mod route;
 mod waiters;
 
-use sealkv_authority::{Admitted, Fresh};
+use sealkv_authority::{Admitted, Denial, Fresh};
 use sealkv_commands::arguments::database;
 use sealkv_commands::failure::{Failure, KEY_TOO_LONG, Outcome, wrong_arity};
 use sealkv_commands::spec::{Flags, flag};
@@ -121,13 +122,22 @@ impl Dispatcher<'_, '_> {
         let (command, login) = (&request.row.command, self.state.login.as_ref());
         let admitted =
             sealkv_authority::admit(request, fresh, login, self.state.db).map_err(|denial| {
-                errors::denied(denial, command.name, login, &self.shared.committer)
+                let is_redirected = denial == Denial::Replica && self.shared.is_cluster();
+                let redirect = is_redirected.then(|| self.route([*request]).err()).flatten();
+                redirect.unwrap_or_else(|| {
+                    errors::denied(denial, command.name, login, &self.shared.committer)
+                })
             })?;
-        if !admitted.may_write()
+        let is_away = self.shared.authority.holdings.partition() != 0;
+        if (is_away || !admitted.may_write())
             && request.row.profile.needs_lease
             && oblivious::applies(self.keyspace.partition(), self.state.coming_db(), command)
         {
-            return Err(errors::OBLIVIOUS_ON_REPLICA);
+            return Err(if is_away {
+                errors::OBLIVIOUS_ELSEWHERE
+            } else {
+                errors::OBLIVIOUS_ON_REPLICA
+            });
         }
         if request.args.parts().0.len() > MAX_KEY_LEN
             && command.keys(request.args).any(|(key, _)| key.len() > MAX_KEY_LEN)
@@ -216,6 +226,11 @@ impl Dispatcher<'_, '_> {
         }
         let db = self.state.coming_db();
         let is_oblivious = oblivious::applies(self.keyspace.partition(), db, &request.row.command);
+        // `EXEC` asks again, and can wait.
+        if self.shared.is_cluster() && !is_oblivious {
+            self.route([*request])
+                .or_else(|why| if let Failure::Moving = why { Ok(()) } else { Err(why) })?;
+        }
         let next_db = self.database_after(request, db);
         if let Some(transaction) = &mut self.state.transaction {
             transaction.queue(request, is_oblivious)?;

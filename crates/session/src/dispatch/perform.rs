@@ -9,7 +9,7 @@ use sealkv_resp::Reply;
 
 use super::Dispatcher;
 use crate::errors::NO_LOGIN;
-use crate::limits::{SHORT_REPLY_LEN, STEPS_PER_EFFORT, UNDECIDED_MILLIS};
+use crate::limits::{SHORT_REPLY_LEN, STEPS_PER_EFFORT};
 use crate::state::Blocked;
 use crate::stats::{Count, Total};
 use crate::table::{Handler, Request};
@@ -63,6 +63,9 @@ impl<'s> Dispatcher<'_, 's> {
     /// Calls the handler, with the context that it takes.
     #[inline(always)]
     fn run(&mut self, request: &Request<'_>, admitted: &Admitted, out: &mut Output) -> Outcome {
+        if self.shared.is_cluster() {
+            self.route([*request]).inspect_err(|_| self.state.abandon_copy(self.keyspace))?;
+        }
         match request.row.handler {
             Handler::Session(handler) => handler(&mut self.context(request, admitted, out)),
             Handler::Data(handler) if request.has(flag::SEVERAL_CHANGES) => {
@@ -169,20 +172,24 @@ impl<'s> Dispatcher<'_, 's> {
                 Err(error) => Err(error.into()),
             };
         }
-        let is_undecided = |it: &Outcome| matches!(it, Err(Failure::Engine(Error::Undecided)));
-        let may_wait = !self.state.is_atomic() && matches!(request.row.handler, Handler::Data(_));
-        if may_wait && is_undecided(&outcome) {
+        if let Some((time, _)) = self.state.waiting_since
+            && let Err(Failure::Engine(Error::Undecided)) = outcome
+        {
             // It keeps its first time, or it could wait for one key after another.
-            let (time, since) =
-                *self.state.undecided.get_or_insert((self.keyspace.now(), self.state.active));
             let now = self.keyspace.replace_now(time);
             out.roll_back(start);
             outcome = self.run(request, admitted, out);
             self.keyspace.replace_now(now);
-            if is_undecided(&outcome) && self.state.active - since < UNDECIDED_MILLIS {
-                self.state.blocked = Some(Blocked::Paused);
-                return out.roll_back(start);
+        }
+        let may_wait = match outcome {
+            Err(Failure::Engine(Error::Undecided)) => {
+                matches!(request.row.handler, Handler::Data(_))
             }
+            Err(Failure::Moving) => !request.has(flag::RUNS_QUEUE),
+            _ => false,
+        };
+        if may_wait && self.state.wait_for_news(self.keyspace.now()) {
+            return out.roll_back(start);
         }
         let changes = flag::WRITE | flag::NOT_QUEUED | flag::PUSHES | flag::RUNS_SCRIPT;
         let why = match (outcome, out.check()) {

@@ -170,11 +170,14 @@ impl Waiter {
             keyspace.skip_waiter(queued);
             return false;
         }
-        // A failed look-up is left for the command to report.
+        // A failed look-up, or a slot that has moved, is left for the command to report.
         let mut keys = self.entries.iter().filter(|(own, _)| own.hash == queued.hash);
         let has_value = keys.any(|&(QueueEntry { hash, .. }, position)| {
             let key =
                 keyspace.partition().key(&self.admitted, request.args.at(position), Some(hash));
+            if !shared.authority.holdings.of_key(request.args.at(position)).is_held() {
+                return true;
+            }
             let entry = keyspace.entry(key);
             entry.ok().is_none_or(|entry| is_met(self.awaited, entry.kind()))
         });

@@ -46,7 +46,7 @@ fn fixed(cx: &Context<'_, '_>) -> Vec<(&'static str, String)> {
             if level == Durability::EverySecond { "everysec" } else { "always" }.into(),
         ),
         ("appendonly", if level == Durability::None { "no" } else { "yes" }.into()),
-        ("cluster-enabled", "no".into()),
+        ("cluster-enabled", if cx.shared.is_cluster() { "yes" } else { "no" }.into()),
         ("databases", sealkv_engine::DATABASES.to_string()),
         ("maxclients", cx.shared.authority.max_clients().to_string()),
         ("maxmemory", limit.bytes.unwrap_or(0).to_string()),

@@ -18,8 +18,8 @@ pub(super) const COMMANDS: &[Command] = &Command::all_in(Category::Connection, [
     Command::new("ping", -1, FAST | WHILE_SUBSCRIBED, &[], ping, "[message]"),
     Command::new("echo", 2, FAST, &[], echo, "message"),
     Command::new("select", 2, FAST | UNLEASED | SELECTS, &[], select, "db"),
-    Command::new("readonly", 1, FAST, &[], acknowledge, ""),
-    Command::new("readwrite", 1, FAST, &[], acknowledge, ""),
+    Command::new("readonly", 1, FAST, &[], |cx| read_from_replica(cx, true), ""),
+    Command::new("readwrite", 1, FAST, &[], |cx| read_from_replica(cx, false), ""),
     Command::new("reset", 1, LEAVING, &[], reset, ""),
     Command::new("quit", -1, LEAVING, &[], quit, ""),
 ]);
@@ -62,7 +62,7 @@ fn hello(cx: &mut Context<'_, '_>) -> Outcome {
     out.integer(protocol as i64);
     out.bulk(b"id");
     out.integer(cx.state.registration.id as i64);
-    out.bulks(["mode", "standalone", "role", role, "modules"]);
+    out.bulks(["mode", cx.shared.mode(), "role", role, "modules"]);
     out.array(0);
     Ok(())
 }
@@ -115,6 +115,11 @@ fn select(cx: &mut Context<'_, '_>) -> Outcome {
     acknowledge(cx)
 }
 
+fn read_from_replica(cx: &mut Context<'_, '_>, reads: bool) -> Outcome {
+    cx.state.reads_from_replica = reads;
+    acknowledge(cx)
+}
+
 fn acknowledge(cx: &mut Context<'_, '_>) -> Outcome {
     cx.out.ok();
     Ok(())
@@ -125,7 +130,7 @@ fn reset(cx: &mut Context<'_, '_>) -> Outcome {
     if state.login.is_some() {
         state.stranger_since = state.active;
     }
-    (state.subscriptions, state.replies) = (None, Replies::On);
+    (state.subscriptions, state.replies, state.reads_from_replica) = (None, Replies::On, false);
     state.take_messages(cx.shared, cx.out, usize::MAX);
     (state.transaction, state.db, cx.out.protocol) = (None, 0, Protocol::Resp2);
     state.unwatch(cx.keyspace);

@@ -28,7 +28,9 @@ const SECTIONS: &[(&str, Section)] = &[
     ("Replication", replication),
     ("Cache", cache),
     ("Commandstats", command_stats),
-    ("Cluster", |fields, _, _| fields.all(&[("cluster_enabled", &0)])),
+    ("Cluster", |fields, cx, _| {
+        fields.all(&[("cluster_enabled", &u8::from(cx.shared.is_cluster()))])
+    }),
     ("Keyspace", keyspace),
 ];
 
@@ -76,7 +78,7 @@ fn server(fields: &mut Fields, cx: &Context<'_, '_>, _: &Stats) {
     let local = sealkv_sync::lock(&cx.state.registration.info).addresses.local;
     fields.all(&[
         ("redis_version", &super::REDIS_VERSION),
-        ("redis_mode", &"standalone"),
+        ("redis_mode", &shared.mode()),
         ("server_name", &"sealkv"),
         ("sealkv_version", &env!("CARGO_PKG_VERSION")),
         ("store_id", &format_args!("{:032x}", u128::from_be_bytes(shared.committer.store()))),

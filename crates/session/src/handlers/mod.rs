@@ -4,6 +4,7 @@
 mod access_control;
 mod client;
 mod clients;
+mod cluster;
 mod config;
 mod connection;
 mod info;
@@ -37,6 +38,7 @@ pub(crate) const GROUPS: Groups<SessionHandler> = &[
     ("connection", connection::COMMANDS),
     ("connection", client::PARENT),
     ("connection", client::COMMANDS),
+    ("cluster", cluster::COMMANDS),
     ("server", info::COMMANDS),
     ("server", persistence::COMMANDS),
     ("server", replication::COMMANDS),

@@ -2,6 +2,7 @@
 
 use sealkv_authority::Scope::{self, Channel, Pattern, Shard};
 use sealkv_authority::glob::Effort;
+use sealkv_engine::Keyspace;
 use sealkv_policy::roster::SENTINEL_CHANNELS;
 use sealkv_resp::Header;
 
@@ -42,17 +43,25 @@ fn publish(cx: &mut Context<'_, '_>, scope: Scope) -> Outcome {
     let publication = Publication { scope, channel: args.at(1), body: args.at(2), about: None };
     let is_reserved = scope == Channel && SENTINEL_CHANNELS.contains(&args.at(1));
     refuse_if(is_reserved, Failure::Fixed("ERR only the store publishes on this channel"))?;
-    keyspace.relay(scope, publication.channel, publication.body);
     // The message must not outlive a lost write that came before it, or its own transaction.
-    let deliveries = shared.broker.publish(
-        publication,
-        &mut || {
-            let own =
-                if state.is_atomic() { keyspace.fence() } else { keyspace.seen().unwrap_or(0) };
-            state.seen.max(own)
-        },
-        state.outbox.as_deref(),
-    )?;
+    let ticket = |keyspace: &mut Keyspace<'_>| {
+        let own = if state.is_atomic() { keyspace.fence() } else { keyspace.seen().unwrap_or(0) };
+        state.seen.max(own)
+    };
+    let is_for_all =
+        scope == Channel && shared.is_cluster() && shared.authority.role.nodes().len() > 1;
+    let outgoing =
+        is_for_all.then(|| shared.broker.wrap(publication, ticket(keyspace))).transpose()?;
+    keyspace.relay(scope, publication.channel, publication.body);
+    let deliveries =
+        shared.broker.publish(publication, &mut || ticket(keyspace), state.outbox.as_deref())?;
+    if let Some(message) = outgoing {
+        match &state.outbox {
+            Some(outbox) => outbox.forward(message),
+            None => shared.broker.forward(message),
+        }
+        shared.wakeups.wake(shared.committer.link_worker());
+    }
     cx.counters.effort += deliveries.div_ceil(DELIVERIES_PER_EFFORT);
     cx.keyspace.note_work(STEPS_PER_EFFORT * deliveries.saturating_sub(1));
     let is_shown = cx.state.user()?.may_know_of(cx.args.at(1));

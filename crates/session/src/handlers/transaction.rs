@@ -37,6 +37,9 @@ fn watch(cx: &mut Context<'_, '_>) -> Outcome {
         return Err(Failure::Fixed("ERR WATCH inside MULTI is not allowed"));
     }
     let count = cx.args.len() - 1;
+    if cx.state.watches.is_empty() {
+        cx.state.watched_slots = cx.shared.authority.holdings.revision();
+    }
     cx.state.watches.reserve(count)?;
     cx.state.watches_charge.grow(count * Watch::COST)?;
     for position in 1..=count {
@@ -77,7 +80,20 @@ fn exec(cx: &mut Context<'_, '_>) -> Outcome {
     let shards = shards_for(cx, &transaction);
     cx.keyspace.hold(shards);
     cx.split().0.serve_waiters();
-    let is_unchanged = !cx.state.watches.iter().any(|watch| cx.keyspace.has_changed(watch));
+    if cx.shared.is_cluster()
+        && let Err(why) = cx.split().0.route(transaction.requests_where(false))
+    {
+        if matches!(why, Failure::Moving) && cx.state.wait_for_news(cx.keyspace.now()) {
+            cx.state.transaction = Some(transaction);
+            return Ok(());
+        }
+        cx.state.unwatch_held(cx.keyspace);
+        return Err(why);
+    }
+    // A watched key may have gone to another partition, and changed there.
+    let have_moved = cx.state.watched_slots != cx.shared.authority.holdings.revision();
+    let is_unchanged =
+        !cx.state.watches.iter().any(|watch| have_moved || cx.keyspace.has_changed(watch));
     // Set aside, so that an `UNWATCH` among the commands finds none.
     let mut watches = cx.state.watches.empty();
     std::mem::swap(&mut watches, &mut cx.state.watches);

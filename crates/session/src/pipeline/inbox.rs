@@ -55,7 +55,7 @@ impl Session {
         if self.state.replies.finish() || self.state.closing {
             self.output.roll_back(start);
         }
-        self.done += 1;
+        (self.done, self.state.waiting_since) = (self.done + 1, None);
         self.state.closing.then_some(Progress::Closing)
     }
 }

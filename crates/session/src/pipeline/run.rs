@@ -186,7 +186,7 @@ impl Session {
             if state.subscriptions.is_some() {
                 state.take_messages(shared, out, OUTPUT_HIGH_WATER);
             }
-            (*done, state.undecided) = (*done + 1, None);
+            (*done, state.waiting_since) = (*done + 1, None);
             if state.long_run.is_some() {
                 self.end_long_run(shared);
                 return Some(Progress::Yielded);

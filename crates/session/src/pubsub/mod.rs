@@ -4,10 +4,11 @@
 //! that came before it, and is held back with its subscriber's replies until they are committed.
 
 mod events;
+mod forwarding;
 mod outbox;
 mod subscriptions;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU16, AtomicU64};
 use std::sync::{Arc, Mutex};
@@ -22,7 +23,7 @@ pub(crate) use outbox::Outbox;
 pub(crate) use subscriptions::Subscriptions;
 
 use crate::inbox::Inbox;
-use crate::limits::MESSAGES_SHARE;
+use crate::limits::{FORWARDED_LEN, MESSAGES_SHARE};
 use crate::message::{Delivery, Message, Publication, Topic};
 
 /// The subscriptions of all connections. Its lock comes after the shards' and the journal's.
@@ -32,6 +33,9 @@ pub struct Broker {
     budget: Budget,
     /// Counts the part of `budget` that messages take.
     unread: Budget,
+    /// Messages for other partitions, and a bound on their part of `budget`.
+    outgoing: Mutex<VecDeque<Arc<Message>>>,
+    unforwarded: Budget,
     /// The [`sealkv_policy::Notifications`] in force.
     notifications: AtomicU16,
     /// How many subscribers were dropped.
@@ -48,6 +52,8 @@ impl Broker {
             topics: Mutex::default(),
             budget: budget.clone(),
             unread: Budget::new(usize::MAX),
+            outgoing: Mutex::default(),
+            unforwarded: Budget::new(FORWARDED_LEN.1),
             notifications: 0.into(),
             dropped: 0.into(),
         }

@@ -7,7 +7,7 @@ use sealkv_sync::lock;
 
 use super::Broker;
 use crate::inbox::Inbox;
-use crate::message::Delivery;
+use crate::message::{Delivery, Message};
 
 /// Its lock comes after the broker's.
 pub(crate) struct Outbox {
@@ -20,6 +20,8 @@ struct Contents {
     /// Each with its subscriber's id and inbox.
     deliveries: Vec<(u64, Arc<Inbox>, Delivery)>,
     charge: Option<Charge>,
+    /// Those for other partitions.
+    outgoing: Vec<Arc<Message>>,
 }
 
 impl Outbox {
@@ -29,7 +31,7 @@ impl Outbox {
 
     /// Returns false if there is no memory for it.
     pub(super) fn keep(&self, id: u64, inbox: &Arc<Inbox>, delivery: Delivery) -> bool {
-        let Contents { deliveries, charge } = &mut *lock(&self.contents);
+        let Contents { deliveries, charge, .. } = &mut *lock(&self.contents);
         let charge = charge.get_or_insert_with(|| self.broker.budget.empty_charge());
         // A list holds up to three times its length while it grows.
         let has_room = charge.grow(3 * size_of::<(u64, Arc<Inbox>, Delivery)>()).is_ok();
@@ -37,10 +39,17 @@ impl Outbox {
         has_room
     }
 
+    /// As [`Broker::forward`].
+    pub fn forward(&self, message: Arc<Message>) {
+        lock(&self.contents).outgoing.push(message);
+    }
+
     /// Posts the deliveries. Another connection that has unsubscribed meanwhile has been told so, and
     /// gets none. The transaction's `own` has not been told yet.
     pub fn deliver(&self, own: &Arc<Inbox>) {
-        let Contents { deliveries, charge: _charge } = std::mem::take(&mut *lock(&self.contents));
+        let Contents { deliveries, charge: _charge, outgoing } =
+            std::mem::take(&mut *lock(&self.contents));
+        outgoing.into_iter().for_each(|message| self.broker.forward(message));
         if deliveries.is_empty() {
             return;
         }

@@ -22,7 +22,7 @@ pub(crate) use transaction::Transaction;
 use crate::Shared;
 use crate::errors::NO_LOGIN;
 use crate::inbox::WaitStatus;
-use crate::limits::LOGIN_DELAY_MILLIS;
+use crate::limits::{LOGIN_DELAY_MILLIS, NEWS_MILLIS};
 use crate::pubsub::{Outbox, Subscriptions};
 use crate::registry::Registration;
 
@@ -55,8 +55,12 @@ pub(crate) struct State {
     pub long_run: Option<Box<LongRun>>,
     /// What its current command has copied so far.
     pub paused_copy: Option<Box<PausedCopy>>,
-    /// On a replica, when the request first met a key that the primary has yet to expire.
-    pub undecided: Option<(UnixMillis, Uptime)>,
+    /// When the request began to [wait for news](Self::wait_for_news).
+    pub waiting_since: Option<(UnixMillis, Uptime)>,
+    /// Whether it has sent `READONLY`, so that a replica in a cluster answers its reads.
+    pub reads_from_replica: bool,
+    /// The revision of the slots at its first watch.
+    pub watched_slots: u64,
     /// Its script has used a key that it did not declare, and whose shard is not held.
     pub needs_all_shards: bool,
     /// What its scripts have used of the current slice.
@@ -157,7 +161,9 @@ impl State {
             limit_met: None,
             long_run: None,
             paused_copy: None,
-            undecided: None,
+            waiting_since: None,
+            reads_from_replica: false,
+            watched_slots: 0,
             needs_all_shards: false,
             script_steps: 0,
             over_limit: None,
@@ -179,6 +185,7 @@ impl State {
             login: self.login.clone(),
             revision: self.revision,
             memo: Some(memo),
+            reads_from_replica: self.reads_from_replica,
             ..Self::new(shared, self.registration.clone(), self.peer_key, self.active)
         }
     }
@@ -209,6 +216,18 @@ impl State {
         let waits = !self.is_atomic() && until.is_none_or(|until| self.active < until);
         if waits {
             self.block(Blocked::OnCommit { until, goal });
+        }
+        waits
+    }
+
+    /// Has a request that has changed nothing run again in the next turn, unless it may not wait or its
+    /// time is up.
+    pub fn wait_for_news(&mut self, now: UnixMillis) -> bool {
+        let may_wait = !self.is_atomic() && self.long_run.is_none() && self.memo.is_none();
+        let waits = may_wait
+            && self.active - self.waiting_since.get_or_insert((now, self.active)).1 < NEWS_MILLIS;
+        if waits {
+            self.blocked = Some(Blocked::Paused);
         }
         waits
     }

@@ -55,6 +55,7 @@ pub struct Life {
     /// All that it had answered before this would survive a crash.
     pub stored_before: Moment,
     pub has_false_clock: bool,
+    pub partition: usize,
     /// Until when it was a replica.
     pub follows_until: Moment,
     /// How many commands it has served since each of two moments, with no lease from after them.
@@ -141,12 +142,16 @@ impl History {
     }
 
     /// Notes that the record has a new term, which `enclave` may be about to take up.
-    pub fn begin_term(&mut self, enclave: Option<usize>, now: Moment) {
-        for life in self.enclaves.iter_mut().filter(|life| life.began.is_some()) {
+    pub fn begin_term(&mut self, partition: usize, enclave: Option<usize>, now: Moment) {
+        for life in self
+            .enclaves
+            .iter_mut()
+            .filter(|life| life.began.is_some() && life.partition == partition)
+        {
             life.replaced.get_or_insert(now);
         }
         if let Some(life) = enclave.map(|enclave| &mut self.enclaves[enclave]) {
-            (life.began, life.replaced) = (Some(now), None);
+            (life.began, life.replaced, life.partition) = (Some(now), None, partition);
         }
     }
 

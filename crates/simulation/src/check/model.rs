@@ -217,7 +217,8 @@ pub fn deadline_of(command: &[Word]) -> Option<u64> {
 
 /// Whether `command` never changes anything.
 pub fn only_reads(command: &[Word]) -> bool {
-    let reads = "GET MGET LRANGE HGETALL SMEMBERS ZRANGE XRANGE PEXPIRETIME KEYS RANGE PUBLISH";
+    let reads =
+        "GET MGET LLEN LRANGE HGETALL SMEMBERS ZRANGE XRANGE PEXPIRETIME KEYS RANGE PUBLISH";
     reads.split(' ').any(|name| *command[0] == *name)
 }
 

@@ -108,7 +108,18 @@ fn is_last_word(reply: &Value) -> bool {
 fn is_refusal(reply: &Value) -> bool {
     matches!(
         reply.error_word(),
-        Some("LOCKED" | "LOADING" | "OOM" | "MISCONF" | "EXECABORT" | "READONLY" | "NOREPLICAS")
+        Some(
+            "LOCKED"
+                | "LOADING"
+                | "OOM"
+                | "MISCONF"
+                | "EXECABORT"
+                | "READONLY"
+                | "NOREPLICAS"
+                | "MOVED"
+                | "TRYAGAIN"
+                | "CLUSTERDOWN"
+        )
     ) || matches!(reply, Value::Error(text) if text.contains("instruction limit"))
 }
 

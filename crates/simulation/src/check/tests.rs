@@ -16,7 +16,7 @@ fn passes(durability: Durability, events: &str) -> bool {
         let Some((line, reply)) = event.split_once(" = ") else {
             if event == "start" {
                 history.enclaves.push(Life::default());
-                history.begin_term(Some(history.enclaves.len() - 1), time.moment());
+                history.begin_term(0, Some(history.enclaves.len() - 1), time.moment());
             } else {
                 time.now += lease.millis + 2;
             }

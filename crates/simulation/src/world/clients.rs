@@ -8,7 +8,7 @@ use crate::client::{Client, Connection};
 use crate::faults::Sign;
 use crate::network::Pipe;
 use crate::timeline::{EPOCH, Millis};
-use crate::workload::Form;
+use crate::workload::{Form, TAGS};
 
 /// The longest that a client waits between requests, before it connects again, and for an answer.
 const THINKING_MILLIS: Millis = 120;
@@ -36,7 +36,9 @@ impl World {
             if !self.hosts.is_empty() && self.time.has_reached(*due) {
                 let (pipe, tls) = (Pipe::default(), self.tls.clone());
                 let any = self.time.rng.usize(..self.plan.machines);
-                let machine = if self.time.rng.bool() { self.owner.primary() } else { any };
+                let partition = self.time.rng.usize(..self.plan.partitions);
+                let machine =
+                    if self.time.rng.bool() { self.owner.primary(partition) } else { any };
                 *slot = Some(Connection::new(self.connect(&pipe, machine, false), pipe, tls));
                 *due = self.time.now + PATIENCE_MILLIS;
             }
@@ -45,8 +47,9 @@ impl World {
         let (was_waiting, mut is_content) = (connection.is_waiting(), true);
         for (number, replies) in connection.receive() {
             // One that is refused may try its luck elsewhere.
-            let is_replica = replies.iter().any(|it| it.error_word() == Some("READONLY"));
-            let patience = if is_replica { 4 } else { 16 };
+            let is_elsewhere =
+                replies.iter().any(|it| matches!(it.error_word(), Some("READONLY" | "MOVED")));
+            let patience = if is_elsewhere { 4 } else { 16 };
             is_content &= self.finish(number, replies)? || !self.time.one_in(patience);
         }
         if *is_subscriber {
@@ -72,11 +75,16 @@ impl World {
         let depth = self.time.pick(&[1, 1, 2, 4]).filter(|_| self.unaudited.is_none());
         for _ in 0..depth.unwrap_or(1) {
             let mut request = self.workload.request(EPOCH + self.time.now);
-            if let Some(&db) = self.unaudited.iter().flatten().last() {
+            let (is_cluster, unaudited) =
+                (self.plan.partitions > 1, self.unaudited.iter().flatten().last().copied());
+            if let Some(db) = unaudited.filter(|_| !is_cluster) {
                 request = self.workload.audit(db, true);
-            } else if self.plan.machines > 1 && self.time.rng.bool() {
+            } else if is_cluster || (self.plan.machines > 1 && self.time.rng.bool()) {
                 let is_replica = self.history.enclaves[connection.enclave].began.is_none();
-                request = self.workload.count(!is_replica && self.time.rng.bool());
+                let writes = unaudited.is_some() || (!is_replica && self.time.rng.bool());
+                let tag = unaudited
+                    .unwrap_or(self.time.rng.usize(..if is_cluster { TAGS.len() } else { 1 }));
+                request = self.workload.count(tag, writes);
             } else if self.history.doubts(request.db) >= MOST_DOUBTS {
                 request = self.workload.audit(request.db, false);
             }

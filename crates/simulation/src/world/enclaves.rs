@@ -15,6 +15,7 @@ use crate::faults::{Fault, Sign};
 use crate::host::Host;
 use crate::host::disk::{self, Folder};
 use crate::owner::MRENCLAVE;
+use crate::plan::Plan;
 use crate::timeline::{Millis, Moment};
 
 /// `everysec` stores a write within a second, once the disk and the keeper have been well for two.
@@ -27,8 +28,8 @@ pub struct Storage {
     pub plot: Option<Fault>,
     /// The host has lost what it said it had synced, and the store has refused what is left.
     pub is_destroyed: bool,
-    /// The enclave whose folder has all that the record covers.
-    pub current: usize,
+    /// For each partition, the enclave whose folder has all that the record covers.
+    pub current: Vec<Option<usize>>,
     /// With replicas, the enclave whose folder the next on each machine starts with.
     pub kept: Vec<Option<usize>>,
     /// The hosts have chosen those for good.
@@ -53,8 +54,12 @@ struct Enclave {
 }
 
 impl Storage {
-    pub fn new(machines: usize) -> Self {
-        Self { kept: vec![None; machines], ..Self::default() }
+    pub fn new(plan: &Plan) -> Self {
+        Self {
+            kept: vec![None; plan.machines],
+            current: vec![None; plan.partitions],
+            ..Self::default()
+        }
     }
 
     /// An enclave's machine and folder.
@@ -143,24 +148,29 @@ impl World {
 
     /// Notes that a keeper has raised the epoch for the enclave that greeted it at `greeted`. A lone
     /// host gives that enclave its files only now, when they can no longer go out of date.
-    pub(super) fn begin_term(&mut self, number: usize, greeted: Option<Moment>) -> Checked {
+    pub(super) fn begin_term(
+        &mut self,
+        partition: usize,
+        number: usize,
+        greeted: Option<Moment>,
+    ) -> Checked {
         let Storage { enclaves, current, .. } = &mut self.storage;
         if enclaves[number].is_impostor {
             return Err(format!("enclave {number} is an impostor, and was given the keys"));
         }
         // An enclave hears only the link that it greeted last.
         let is_heard = greeted > enclaves[number].greeted;
-        self.history.begin_term(is_heard.then_some(number), self.time.moment());
+        self.history.begin_term(partition, is_heard.then_some(number), self.time.moment());
         if !is_heard {
             return Ok(());
         }
-        let current = *current;
+        let current = current[partition];
         (enclaves[number].greeted, enclaves[number].lacks_synced) =
-            (greeted, enclaves[current].lacks_synced);
+            (greeted, current.is_some_and(|it| enclaves[it].lacks_synced));
         if self.plan.machines > 1 {
             self.ledger.tally.promotions += 1;
-        } else if self.give_files(number, Some(current)) {
-            self.storage.current = number;
+        } else if self.give_files(number, current.or(Some(0))) {
+            self.storage.current[0] = Some(number);
         }
         Ok(())
     }
@@ -224,7 +234,9 @@ impl World {
         }
         let life = self.history.enclaves[number];
         let mut see = |sign| self.ledger.see(sign, Some(number));
+        let may_be_misplaced = self.plan.partitions > 1 && self.misrouted_until.is_some();
         let has_cause = match notice {
+            Notice::Fenced | Notice::Unsuited if may_be_misplaced => true,
             Notice::Serving => {
                 if is_first && self.plan.durability != Durability::None {
                     self.ledger.see(Sign::Recovered, None);

@@ -57,7 +57,8 @@ impl World {
     }
 
     fn step_keeper(&mut self, number: usize) -> Checked {
-        let (before, post) = (self.owner.record(), &mut self.keepers[number]);
+        let before = Vec::from_iter((0..self.plan.partitions).map(|it| self.owner.record(it)));
+        let (layout, post) = (self.owner.layout(), &mut self.keepers[number]);
         post.due = self.time.now + TICK_MILLIS;
         self.time.has_reached(post.due);
         let keeper = post.keeper.get_or_insert_with(|| self.owner.start_keeper(number));
@@ -82,15 +83,26 @@ impl World {
                 return Err(format!("the keeper refused enclave {enclave}, with no cause"));
             }
         }
-        let after = self.owner.record();
-        let Some(&Link { enclave, greeted, .. }) = self.link_of(number, self.owner.primary())
+        if layout.moving.is_some() && self.owner.layout().map != layout.map {
+            self.time.note(format!("keeper {number}: the slots have moved"));
+            self.ledger.tally.moves += 1;
+            self.ledger.see(Sign::Moved, None);
+        }
+        before.into_iter().try_for_each(|before| self.follow_record(number, before))
+    }
+
+    fn follow_record(&mut self, number: usize, before: Record) -> Checked {
+        let partition = usize::from(before.term.partition());
+        let after = self.owner.record(partition);
+        let Some(&Link { enclave, greeted, .. }) =
+            self.link_of(number, self.owner.primary(partition))
         else {
             return Ok(());
         };
         if after.term != before.term {
             self.time
                 .note(format!("keeper {number}: epoch {} for enclave {enclave}", after.term.epoch));
-            self.begin_term(enclave, greeted)?;
+            self.begin_term(partition, enclave, greeted)?;
         }
         self.follow_head(before, after, enclave)
     }
@@ -103,7 +115,7 @@ impl World {
         if end(after) < end(before) || self.history.enclaves[enclave].replaced.is_some() {
             return Err(format!("enclave {enclave} moved the record from {before:?} to {after:?}"));
         }
-        self.storage.current = enclave;
+        self.storage.current[usize::from(after.term.partition())] = Some(enclave);
         after.head.map_or(Ok(()), |head| self.check_copies(head, enclave))?;
         let [old, new] = [before, after].map(|record| record.head.map(|head| head.manifest));
         if let Some((old, new)) = old.zip(new).filter(|(old, new)| old != new) {

@@ -21,7 +21,7 @@ use crate::network::{Link, Pipe};
 use crate::owner::Owner;
 use crate::plan::Plan;
 use crate::timeline::{Millis, Timeline};
-use crate::workload::{DATABASES, Workload};
+use crate::workload::{DATABASES, TAGS, Workload};
 use enclaves::Storage;
 use keepers::Post;
 
@@ -57,7 +57,7 @@ pub struct World {
     quiet_at: Millis,
     /// Since when, beyond that, the store has served with a keeper there.
     steady_since: Millis,
-    /// Once the trouble is over, the databases that have yet to be written to and read back.
+    /// Once the trouble is over, the databases, or in a cluster the tags, that have yet to be written to and read back.
     unaudited: Option<Vec<usize>>,
 }
 
@@ -73,7 +73,7 @@ impl World {
             keepers: (0..plan.keepers).map(|_| Post::default()).collect(),
             hosts: Vec::new(),
             restart_at: vec![0; plan.machines],
-            storage: Storage::new(plan.machines),
+            storage: Storage::new(&plan),
             links: Vec::new(),
             links_made: 0,
             clients: (0..=plan.clients)
@@ -132,11 +132,18 @@ impl World {
     /// An honest host just has no more bad luck. A hostile one starts afresh with the right files.
     fn calm_down(&mut self) {
         self.time.note("the trouble is over");
-        self.unaudited = Some((0..DATABASES).collect());
+        self.unaudited =
+            Some((0..if self.plan.partitions > 1 { TAGS.len() } else { DATABASES }).collect());
         self.clients.truncate(1);
         if self.plan.is_hostile {
             self.storage.plot = None;
-            self.storage.kept[0] = Some(self.storage.current);
+            // A misrouted keeper may have filled a folder with another partition's files.
+            if self.plan.partitions > 1 && self.misrouted_until.is_some() {
+                self.storage.kept.fill(None);
+            }
+            for (partition, &current) in self.storage.current.iter().enumerate() {
+                self.storage.kept[self.plan.machines_of(partition).start] = current;
+            }
             self.storage.is_settled = true;
             self.misrouted_until = self.misrouted_until.map(|_| 0);
             self.hosts.iter_mut().for_each(|host| host.ends_at = self.time.now);

@@ -49,7 +49,7 @@ fn an_image_that_is_revoked_while_the_host_drags_out_its_handshake_gets_no_key()
         assert!(world.reaches(
             |world| world.links.first().is_none_or(|it| it.is_closed) || world.is_attended()
         ));
-        assert_eq!(world.owner.record().term.epoch, u64::from(!is_revoked));
+        assert_eq!(world.owner.record(0).term.epoch, u64::from(!is_revoked));
     }
 }
 
@@ -67,7 +67,7 @@ fn an_enclave_that_was_replaced_is_fenced_at_its_next_heartbeat() {
     let mut world = World::quiet();
     assert!(world.reaches(|world| world.storage.is_any_serving()));
     world.owner.restore();
-    world.history.begin_term(None, world.time.moment());
+    world.history.begin_term(0, None, world.time.moment());
     assert!(world.reaches(|world| world.hosts.iter().all(|host| host.number > 0)));
 }
 
@@ -75,9 +75,9 @@ fn an_enclave_that_was_replaced_is_fenced_at_its_next_heartbeat() {
 #[test]
 fn after_a_crash_no_enclave_serves_until_the_cap_on_the_clock_has_passed() {
     let mut world = World { clients: vec![Client::default()], ..World::quiet() };
-    assert!(world.reaches(|world| world.owner.record().head.is_some()));
+    assert!(world.reaches(|world| world.owner.record(0).head.is_some()));
     world.hosts[0].ends_at = 0;
-    assert!(world.reaches(|world| world.owner.record().term.epoch == 2));
+    assert!(world.reaches(|world| world.owner.record(0).term.epoch == 2));
     let began = world.time.now;
     assert!(world.reaches(|world| world.storage.is_any_serving()));
     assert!(world.time.now >= began + CLOCK_CAP_MILLIS);
@@ -87,11 +87,11 @@ fn after_a_crash_no_enclave_serves_until_the_cap_on_the_clock_has_passed() {
 #[test]
 fn no_replica_serves_as_the_primary_until_the_lease_of_one_that_was_cut_off_has_ended() {
     let mut world = World { clients: vec![Client::default()], ..World::with_machines(3) };
-    assert!(world.reaches(|world| world.owner.record().head.is_some()));
+    assert!(world.reaches(|world| world.owner.record(0).head.is_some()));
     world.hosts[0].paused_until = Millis::MAX;
     world.hosts[0].copy_due = Millis::MAX;
-    assert!(world.reaches(|world| world.owner.record().term.epoch == 2));
-    let (began, head) = (world.time.now, world.owner.record().head);
-    assert!(world.reaches(|world| world.owner.record().head != head));
+    assert!(world.reaches(|world| world.owner.record(0).term.epoch == 2));
+    let (began, head) = (world.time.now, world.owner.record(0).head);
+    assert!(world.reaches(|world| world.owner.record(0).head != head));
     assert!(world.time.now >= began + 2 * CLOCK_CAP_MILLIS);
 }

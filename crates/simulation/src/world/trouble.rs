@@ -2,13 +2,16 @@
 
 use sealkv_boundary::disk::DiskStatus;
 use sealkv_boundary::exchange::{ConnectionId, Event};
-use sealkv_keeper::FailoverRequest;
+use sealkv_keeper::record::Layout;
+use sealkv_keeper::{FailoverRequest, Request};
+use sealkv_policy::slots::{Move, Slots, slot_of};
 
 use super::World;
 use crate::faults::Fault::{self, *};
 use crate::host::Host;
 use crate::owner::address;
 use crate::timeline::Millis;
+use crate::workload::TAGS;
 
 /// The longest that a fault lasts: longer than any lease.
 pub const LONGEST_MILLIS: Millis = 2_500;
@@ -30,7 +33,9 @@ impl World {
             return;
         }
         let Some(fault) = self.time.pick(&self.plan.faults) else { return };
-        let (any, primary) = (self.time.rng.usize(..self.hosts.len()), self.owner.primary());
+        let partition = self.time.rng.usize(..self.plan.partitions);
+        let (any, primary) =
+            (self.time.rng.usize(..self.hosts.len()), self.owner.primary(partition));
         let is_aimed = self.plan.machines > 1 && self.time.one_in(3);
         let at = self.hosts.iter().position(|it| is_aimed && it.machine == primary).unwrap_or(any);
         let longest = self.time.pick(&[100, LONGEST_MILLIS, LONGEST_MILLIS]).unwrap_or_default();
@@ -114,8 +119,22 @@ impl World {
             LostDisk if std::mem::replace(&mut self.storage.has_lost_disk, true) => return false,
             LostDisk => (host.ends_at, self.storage.kept[machine]) = (now, None),
             Handover => {
-                let epoch = self.owner.record().term.epoch;
-                self.owner.state().request = Some(FailoverRequest { epoch, to: address(machine) });
+                let epoch = self.owner.record(machine / self.plan.machines_of(0).len()).term.epoch;
+                let request = FailoverRequest { epoch, to: address(machine) };
+                self.owner.state().request = Some(Request::Failover(request));
+            }
+            MoveSlots => {
+                let (Layout { version, map, .. }, count) =
+                    (self.owner.layout(), self.plan.partitions as u8);
+                let slots = TAGS.map(|tag| slot_of(tag.as_bytes()));
+                let (slot, has_company) = (slots[time.rng.usize(..slots.len())], time.rng.bool());
+                let (from, is_taken) =
+                    (map.owner(slot), |it| it == slot || (has_company && slots.contains(&it)));
+                let slots = Slots::from_fn(|it| is_taken(it) && map.owner(it) == from);
+                let moving = Move { from, to: (from + time.rng.u8(1..count)) % count, slots };
+                self.owner.state().request = Some(Request::Move(version, moving));
+                // So that the next fault often strikes during the move.
+                self.next_fault = time.within(500);
             }
             Misroute => {
                 self.misrouted_until = Some(until);

@@ -15,7 +15,7 @@ use sealkv_commit::Ticket;
 use sealkv_policy::Policy;
 use sealkv_policy::roster::Roster;
 use sealkv_protocol::CoreOnly;
-use sealkv_protocol::message::{self, Figures, Nonce, ToEnclave, ToKeeper};
+use sealkv_protocol::message::{self, Figures, Messages, Nonce, ToEnclave, ToKeeper};
 use sealkv_sync::lock;
 
 use crate::actions::Broken;
@@ -33,6 +33,12 @@ pub trait Service {
     /// Tells subscribers if the two name different primaries.
     fn announce_primary(&self, old: &Roster, new: &Roster);
 
+    /// Sends away those who wait or listen on slots that are no longer its own.
+    fn follow_slots(&self);
+    /// The next messages for other partitions, of those that may leave.
+    fn take_messages(&self) -> Messages;
+    /// Gives subscribers what was published in another partition.
+    fn hear_messages(&self, messages: Messages);
     /// Whether a script has the data to itself.
     fn is_script_running(&self) -> bool;
 
@@ -56,6 +62,8 @@ pub(crate) struct KeeperLink {
     /// The replicas' passes, and those that the host was last given.
     passes: Option<Vec<Pass>>,
     fed: Option<Vec<Pass>>,
+    /// Whether the keeper has messages from here that it has yet to pass on.
+    is_forwarding: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -85,7 +93,16 @@ impl KeeperLink {
     pub fn new(rank: u64) -> Self {
         let heartbeats = Heartbeats::new(CoreOnly);
         let (state, replica) = (State::AwaitingProvision, Replica::default());
-        Self { rank, state, heartbeats, departure: None, replica, passes: None, fed: None }
+        Self {
+            rank,
+            state,
+            heartbeats,
+            departure: None,
+            replica,
+            passes: None,
+            fed: None,
+            is_forwarding: false,
+        }
     }
 
     /// Acts on the messages in `input`, and calls `send` with each message that is due.
@@ -128,7 +145,21 @@ impl KeeperLink {
             self.fed.clone_from(&self.passes);
         }
         let commit = is_serving.then(|| endpoint.committer.take_unsent(CoreOnly)).flatten();
-        commit.map(ToKeeper::Commit).map_or(Ok(()), send)
+        commit.map(ToKeeper::Commit).map_or(Ok(()), &mut send)?;
+        is_serving.then(|| self.serve_cluster(endpoint, service)).flatten().map_or(Ok(()), send)
+    }
+
+    /// At most one message for the other partitions, since each may be long.
+    fn serve_cluster(&mut self, endpoint: &Endpoint, service: &dyn Service) -> Option<ToKeeper> {
+        endpoint.authority.holdings.is_cluster().then_some(())?;
+        if !service.is_script_running()
+            && let Some((version, news)) = endpoint.committer.move_slots(CoreOnly)
+        {
+            return Some(ToKeeper::Move(version, news));
+        }
+        let messages = (!self.is_forwarding).then(|| service.take_messages())?;
+        self.is_forwarding = !messages.is_empty();
+        self.is_forwarding.then_some(ToKeeper::Messages(messages))
     }
 
     /// Acts on one message, and returns any answer.
@@ -175,10 +206,18 @@ impl KeeperLink {
                 // For the requests that have waited for the promotion.
                 authority.challenges.want();
             }
+            (state, ToEnclave::Slots(assignment)) if !matches!(state, State::AwaitingProvision) => {
+                if committer.assign(assignment, CoreOnly) {
+                    service.follow_slots();
+                }
+            }
             (State::AwaitingProvision | State::AwaitingStart, _)
             | (
                 _,
-                ToEnclave::Provision { .. } | ToEnclave::Start { .. } | ToEnclave::Follow { .. },
+                ToEnclave::Provision { .. }
+                | ToEnclave::Start { .. }
+                | ToEnclave::Follow { .. }
+                | ToEnclave::Slots(_),
             ) => {
                 return Err(Broken);
             }
@@ -203,6 +242,13 @@ impl KeeperLink {
                 }
                 self.passes = Some(passes);
             }
+            (_, ToEnclave::Nodes(nodes)) => authority.role.set_nodes(nodes, CoreOnly),
+            (_, ToEnclave::Move(version, order)) => committer.order_move(version, order, CoreOnly),
+            (_, ToEnclave::Messages(messages)) => {
+                service.hear_messages(messages);
+                return Ok(Some(ToKeeper::Heard));
+            }
+            (_, ToEnclave::Forwarded) => self.is_forwarding = false,
             (_, ToEnclave::Committed(commit)) => {
                 committer.confirm(commit, CoreOnly).ok_or(Broken)?;
                 service.wake_waiting();
@@ -347,7 +393,10 @@ fn waits_for_scripts(endpoint: &Endpoint, message: &ToEnclave) -> bool {
     }
     matches!(
         message,
-        ToEnclave::Provision { .. } | ToEnclave::Policy { .. } | ToEnclave::DataKeys(_)
+        ToEnclave::Provision { .. }
+            | ToEnclave::Policy { .. }
+            | ToEnclave::DataKeys(_)
+            | ToEnclave::Slots(_)
     )
 }
 
@@ -365,5 +414,6 @@ fn figures(endpoint: &Endpoint, service: &dyn Service) -> Figures {
         is_disk_full: committer.is_disk_full(),
         is_lagging: authority.is_lagging(),
         has_ended: committer.has_ended(),
+        has_strays: committer.data().is_some_and(|data| data.has_strays()),
     }
 }

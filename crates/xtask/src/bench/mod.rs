@@ -2,6 +2,7 @@
 
 mod churn;
 mod client;
+mod cluster;
 mod collections;
 mod commands;
 mod disk;
@@ -93,6 +94,8 @@ enum Part {
     Durability,
     /// SET with one replica, beside Valkey's with WAITAOF, and the time that a failover takes
     Replicas,
+    /// What 1 to 32 partitions cost the keeper and etcd, and a client's wait while its slot moves
+    Cluster,
     /// The pauses during a checkpoint, and the time to start from one, at two sizes
     Recovery,
     /// The wait of another client during long commands, many handshakes, messages and a checkpoint
@@ -207,6 +210,9 @@ fn run_others(options: &Options, programs: &Programs, out: &Path) -> Result<()> 
     }
     if options.wants(Part::Replicas) {
         replicas::run(programs, options.keys(1_000_000), options.load, out)?;
+    }
+    if options.wants(Part::Cluster) {
+        cluster::run(programs, options.keys(1_000_000))?;
     }
     if options.wants(Part::Recovery) {
         durability::recovery(programs, &options.sizes())?;

@@ -31,3 +31,13 @@ pub fn status_field(process: &str, name: &str) -> Result<String> {
     let field = status.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'));
     Ok(field.with_context(|| format!("no {name} for process {process}"))?.trim().into())
 }
+
+/// The time that all its threads have run, in the kernel too.
+pub fn cpu_time(pid: u32) -> Result<std::time::Duration> {
+    let mut nanos = 0;
+    for thread in fs::read_dir(format!("/proc/{pid}/task"))? {
+        let stat = fs::read_to_string(thread?.path().join("schedstat"))?;
+        nanos += stat.split(' ').next().unwrap_or_default().parse::<u64>()?;
+    }
+    Ok(std::time::Duration::from_nanos(nanos))
+}

@@ -1,6 +1,5 @@
 //! A server under measurement, and the data that it is given.
 
-use std::fs;
 use std::net::{Ipv4Addr, TcpListener};
 use std::path::PathBuf;
 use std::process::Command;
@@ -11,7 +10,7 @@ use sealkv_testkit::{Client, Process, Server, Tls, Value};
 use tempfile::TempDir;
 
 use super::Programs;
-use super::process::{cores, status_field};
+use super::process::{cores, cpu_time, status_field};
 use super::split::Split;
 use crate::Built;
 use crate::shell::Run;
@@ -169,12 +168,7 @@ impl Subject {
 
     /// The time that all its threads have run, in the kernel too.
     pub fn cpu_time(&self) -> Result<Duration> {
-        let mut nanos = 0;
-        for thread in fs::read_dir(format!("/proc/{}/task", self.pid()))? {
-            let stat = fs::read_to_string(thread?.path().join("schedstat"))?;
-            nanos += stat.split(' ').next().unwrap_or_default().parse::<u64>()?;
-        }
-        Ok(Duration::from_nanos(nanos))
+        cpu_time(self.pid())
     }
 
     pub fn client(&self) -> Result<Client> {

@@ -18,9 +18,9 @@ const CORE_ONLY: [&str; 11] = [
     "zeroize",
 ];
 
-/// Third-party crates that all of the enclave may use. `sha1` only names scripts.
-const WHOLE_ENCLAVE: [&str; 8] =
-    ["cmov", "itoa", "postcard", "rustc_apfloat", "serde", "sha1", "spin", "thiserror"];
+/// Third-party crates that all of the enclave may use. `sha1` only names scripts, and `crc` slots and hosts.
+const WHOLE_ENCLAVE: [&str; 9] =
+    ["cmov", "crc", "itoa", "postcard", "rustc_apfloat", "serde", "sha1", "spin", "thiserror"];
 
 /// The core's crates that give access to the host, the `CoreOnly` token and the data keys.
 const PRIVATE_TO_CORE: [&str; 3] = ["sealkv-boundary", "sealkv-journal", "sealkv-protocol"];

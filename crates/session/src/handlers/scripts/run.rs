@@ -161,7 +161,9 @@ fn admit(
     let Some(flags) = flags else {
         return Ok(WriteRules { may_write: !read_only, minds_limit: true, has_written: false });
     };
-    if flags.no_writes {
+    if flags.no_cluster && cx.shared.is_cluster() {
+        Err(Failure::Fixed("ERR Can not run script on cluster, 'no-cluster' flag is set."))
+    } else if flags.no_writes {
         Ok(WriteRules { may_write: false, minds_limit: false, has_written: false })
     } else if read_only {
         Err(Failure::Fixed("ERR Can not execute a script with write flag using *_ro command."))

@@ -1,4 +1,4 @@
-//! `sealkv dev --replicas`: the keeper in this process, and each host in one of its own.
+//! `sealkv dev` with replicas or partitions: the keeper in this process, and each host in one of its own.
 
 use std::io::{self, BufRead, BufReader, Write};
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use std::{env, fs, future, thread};
 
 use sealkv_keeper::status::{HostReport, State, Status};
-use sealkv_keeper::{Overrides, Service, Store};
+use sealkv_keeper::{LocalHosts, Overrides, Service, Store};
 use sealkv_runner::{Mode, StartError};
 
 use super::Args;
@@ -39,11 +39,12 @@ pub fn run(
     mode: &Mode,
     announce: impl FnOnce(SocketAddr, &str),
 ) -> Result<(), Failure> {
-    let ports = free_ports(args.port, args.replicas)?;
-    let commands = Vec::from_iter(
-        (0..=args.replicas).map(|number| serve(args, &store, mode, number, ports.0 + number)),
-    );
-    let overrides = Overrides { default_ports: Some(ports), ..overrides };
+    let (each, partitions) = (args.replicas + 1, args.partitions);
+    let (port, _) = free_ports(args.port, each * u16::from(partitions.unwrap_or(1)) - 1)?;
+    let local = LocalHosts { port, each, partitions };
+    let commands =
+        Vec::from_iter(local.all().map(|host| (host.2, serve(args, &store, mode, host))));
+    let overrides = Overrides { default_hosts: Some(local), ..overrides };
     let (tokio, is_command) = (runtime.tokio.handle(), sealkv_server::is_command);
     let keeper = Service::open(tokio, store, &args.dir, None, is_command, overrides)?;
     let status = keeper.status();
@@ -51,7 +52,7 @@ pub fn run(
         let mut command = command?;
         Ok(Host { port, child: spawn(&mut command, port)?, command, ended: None })
     };
-    let hosts = (ports.0..=ports.1).zip(commands).map(start).collect::<io::Result<Vec<_>>>();
+    let hosts = commands.into_iter().map(start).collect::<io::Result<Vec<_>>>();
     let mut hosts =
         hosts.map_err(|error| Failure::other(format!("cannot start a host: {error}")))?;
     // It is never told to stop, since a primary that stops needs its keeper for the last commit.
@@ -109,7 +110,7 @@ impl Host {
 }
 
 /// The first and the last of the ports from `first` on, or with 0, from wherever enough are free.
-fn free_ports(first: u16, replicas: u16) -> Result<(u16, u16), Failure> {
+fn free_ports(first: u16, more: u16) -> Result<(u16, u16), Failure> {
     let bind = |port| {
         let address = SocketAddr::from((Ipv4Addr::LOCALHOST, port));
         let bound = TcpListener::bind(address).and_then(|listener| listener.local_addr());
@@ -118,7 +119,7 @@ fn free_ports(first: u16, replicas: u16) -> Result<(u16, u16), Failure> {
     let attempt = || {
         let first = bind(first)?;
         let last = first
-            .checked_add(replicas)
+            .checked_add(more)
             .ok_or_else(|| Failure::usage("the ports would pass 65535; choose a lower --port"))?;
         (first..=last).try_for_each(|port| bind(port).map(drop))?;
         Ok((first, last))
@@ -128,8 +129,14 @@ fn free_ports(first: u16, replicas: u16) -> Result<(u16, u16), Failure> {
 }
 
 /// Writes a host's config, and returns its `sealkv serve`. The first has the data of a plain `sealkv dev`.
-fn serve(args: &Args, store: &Store, mode: &Mode, number: u16, port: u16) -> io::Result<Command> {
-    let suffix = if number == 0 { String::new() } else { format!("-{number}") };
+fn serve(
+    args: &Args,
+    store: &Store,
+    mode: &Mode,
+    (partition, place, port): (u8, u16, u16),
+) -> io::Result<Command> {
+    let number = if partition == 0 { place.to_string() } else { format!("p{partition}-{place}") };
+    let suffix = if number == "0" { String::new() } else { format!("-{number}") };
     let mut config = sealkv_config::host::render(store.identity(), store.admits());
     if let Some(folder) = &args.memory_dir {
         let folder = std::path::absolute(folder)?.join(format!("host-{number}"));
@@ -179,15 +186,27 @@ fn spawn(command: &mut Command, port: u16) -> io::Result<Child> {
 fn describe(status: &Status, hosts: &[Host], args: &Args) -> Option<(SocketAddr, String)> {
     let is_up =
         |host: &HostReport| [HostReport::PRIMARY, HostReport::REPLICA].contains(&&*host.role);
-    (status.state == State::Serving && status.hosts.iter().all(is_up)).then_some(())?;
+    let mut partitions = status.cluster.iter().flat_map(|cluster| &cluster.partitions);
+    let all_serve =
+        status.state == State::Serving && partitions.all(|it| it.state == State::Serving.name());
+    (all_serve && status.hosts.iter().all(is_up)).then_some(())?;
     let line = |(report, host): (&HostReport, &Host)| {
-        format!("  {} is a {}, in process {}\n", report.address, report.role, host.child.id())
+        let of = args
+            .partitions
+            .map(|_| format!(" of partition {}", report.partition))
+            .unwrap_or_default();
+        format!("  {} is a {}{of}, in process {}\n", report.address, report.role, host.child.id())
     };
     let lines = String::from_iter(status.hosts.iter().zip(hosts).map(line))
         .replace("a primary", "the primary");
     let dir = flags::quoted(&args.dir);
-    let hint = format!(
-        "To see a failover, kill the primary's process, or run `sealkv failover --dir {dir}`.\n"
-    );
+    let hint = match args.partitions {
+        Some(_) => format!(
+            "After a start with more partitions, `sealkv rebalance --dir {dir}` gives them slots.\n"
+        ),
+        None => format!(
+            "To see a failover, kill the primary's process, or run `sealkv failover --dir {dir}`.\n"
+        ),
+    };
     Some((status.address.parse().ok()?, format!("The hosts:\n{lines}{hint}")))
 }

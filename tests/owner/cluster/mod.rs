@@ -1,0 +1,4 @@
+//! A store in several partitions.
+
+mod moving;
+mod protocol;
