@@ -18,7 +18,7 @@ impl<Connect: Fn(u16) -> Option<Client>> Router<Connect> {
         Self { connect, clients: BTreeMap::new(), port }
     }
 
-    /// As [`Client::run`], but it follows `MOVED`.
+    /// As [`Client::run`], but it follows `MOVED`, and waits out `CLUSTERDOWN`.
     #[track_caller]
     pub fn run(&mut self, line: &str) -> Value {
         let (began, command) = (std::time::Instant::now(), Vec::from_iter(line.split(' ')));
@@ -32,6 +32,11 @@ impl<Connect: Fn(u16) -> Option<Client>> Router<Connect> {
                         .next()
                         .and_then(|it| it.parse().ok())
                         .expect("it ends with a port");
+                }
+                Value::Error(text)
+                    if text.starts_with("CLUSTERDOWN") && began.elapsed() < PATIENCE =>
+                {
+                    std::thread::sleep(std::time::Duration::from_millis(10));
                 }
                 _ => return reply,
             }

@@ -43,8 +43,9 @@ fn writes(programs: &Programs, keys: u64, load: Load, out: &Path) -> Result<()> 
     for load in [Load { clients: 1, ..single.divided_by(16) }, single, load] {
         let work = |command| Work { command, range: keys, value_len: VALUE_LEN };
         // Valkey is spared all but one wait for each pipeline, which counts as one more request.
+        // It does not wait for the replica's disk: `WAITAOF` hears of that only once a second.
         let (depth, confirmed) =
-            (f64::from(load.pipeline), format!("{} {SET} ; WAITAOF 1 1 0", load.pipeline));
+            (f64::from(load.pipeline), format!("{} {SET} ; WAIT 1 0", load.pipeline));
         let rates = alternate(load.runs, || -> Result<_> {
             let ours = work(SET).sample(programs, &sealkv, load)?;
             let theirs =
