@@ -25,6 +25,27 @@ pub fn agree(command: &Command, ours: &Value, theirs: &Value) -> bool {
             let was_absolute = name.ends_with("TIME") && theirs >= (FAR_SECONDS - 1) * 1000 / unit;
             !was_absolute && (ours - theirs).abs() <= SLACK_MILLIS / unit
         }
+        (
+            "HTTL" | "HPTTL" | "HEXPIRETIME" | "HPEXPIRETIME",
+            Value::Array(ours),
+            Value::Array(theirs),
+        ) => {
+            let of_key = Command::parse(&command.name()[1..]);
+            ours.len() == theirs.len() && ours.iter().zip(theirs).all(|(a, b)| agree(&of_key, a, b))
+        }
+        // `crate::geo` checks the order.
+        (name, Value::Array(_), Value::Array(_))
+            if name.starts_with("GEORADIUS") || name == "GEOSEARCH" =>
+        {
+            ours.clone().sorted() == theirs.clone().sorted()
+        }
+        // sealkv repeats only the start of a long member.
+        (_, Value::Error(ours), Value::Error(theirs)) if ours.starts_with("ERR member ") => {
+            ours.strip_suffix(" does not exist").is_some_and(|start| theirs.starts_with(start))
+        }
+        (_, Value::Error(ours), Value::Error(theirs)) => {
+            ours.strip_suffix("; a string takes up to 64 MiB") == Some(theirs)
+        }
         ("KEYS" | "HKEYS" | "HVALS" | "SMEMBERS" | "SINTER" | "SUNION" | "SDIFF", ..) => {
             ours.clone().sorted() == theirs.clone().sorted()
         }

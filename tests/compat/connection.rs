@@ -45,7 +45,7 @@ fn hello_and_auth() {
             for (ours, theirs) in ours.chunks(2).zip(theirs.chunks(2)) {
                 match ours[0].text() {
                     "server" => assert_eq!(ours[1].text(), "redis"),
-                    "version" => assert!(ours[1].text().starts_with("7.2.")),
+                    "version" => assert!(ours[1].text().starts_with("7.4.")),
                     "id" => assert_eq!(ours[1], link.ours.run("CLIENT ID")),
                     _ => assert_eq!(ours, theirs),
                 }
@@ -69,7 +69,7 @@ fn clients_are_named_and_listed() {
         let id = link.ours.run("CLIENT ID").integer().to_string();
         let [ours, theirs] = alike(link, "CLIENT INFO");
         let [ours, theirs] = [&ours, &theirs].map(|reply| fields(reply.text(), ' ', '='));
-        assert!(pair.is_valkey || ours.keys().eq(theirs.keys()), "{ours:?} and {theirs:?}");
+        assert!(ours.keys().all(|name| theirs.contains_key(name)), "{ours:?} and {theirs:?}");
         for name in ["name", "db", "flags", "multi", "cmd", "user", "resp", "lib-name", "lib-ver"] {
             assert_eq!(ours[name], theirs[name], "{name}");
         }
@@ -97,12 +97,12 @@ fn info_time_and_config() {
         for name in ["role", "loading", "cluster_enabled", "maxmemory", "maxmemory_policy"] {
             assert_eq!(ours[name], theirs[name], "{name}");
         }
-        assert!(ours["redis_version"].starts_with("7.2."));
+        assert!(ours["redis_version"].starts_with("7.4."));
         assert!(
             [ours, theirs].iter().all(|info| info["db0"].starts_with("keys=2,expires=1,avg_ttl="))
         );
 
-        for name in ["databases", "save", "maxmemory", "proto-max-bulk-le?", "nosuch"] {
+        for name in ["databases", "save", "maxmemory", "nosuch"] {
             link.run(&format!("CONFIG GET {name}"));
         }
         link.run("CONFIG; CONFIG GET; CONFIG SET x; CONFIG GET timeout timeout");

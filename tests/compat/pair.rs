@@ -17,14 +17,9 @@ const HISTORY: usize = 40;
 const PROBED: &str =
     "SCAN HSCAN SSCAN ZSCAN DBSIZE RANDOMKEY HRANDFIELD SRANDMEMBER ZRANDMEMBER SPOP";
 
-/// `SORT` in Redis 7.2 fails if some earlier command left `ERANGE` in `errno`. A scan clears that.
-pub const CLEAR_ERRNO: &str = "SSCAN missing 0";
-
 pub struct Pair {
     pub server: Server,
     pub peer: Valkey,
-    /// Whether the peer is something later than Redis 7.2.
-    pub is_valkey: bool,
     /// What a failure says first, such as its seed.
     pub context: RefCell<String>,
     history: RefCell<VecDeque<String>>,
@@ -48,19 +43,13 @@ impl Pair {
             None => Valkey::start()?,
         };
         let mut client = peer.client();
-        // sealkv's limit on a value, its order for `SORT ALPHA`, and its step for trimming with `~`.
+        // sealkv's limit on a string, its order for `SORT ALPHA`, and its step for trimming with `~`.
         let configured = client
-            .run("CONFIG SET proto-max-bulk-len 32mb locale-collate C stream-node-max-entries 1");
+            .run("CONFIG SET proto-max-bulk-len 64mb locale-collate C stream-node-max-entries 1");
         assert_eq!(configured, Value::ok());
-        let is_valkey = client.run("INFO server").text().contains("valkey_version");
+
         let server = Server::builder().workers(workers).start();
-        Some(Self {
-            server,
-            peer,
-            is_valkey,
-            context: Default::default(),
-            history: Default::default(),
-        })
+        Some(Self { server, peer, context: Default::default(), history: Default::default() })
     }
 
     /// Connects to both. The history shows `name` before each command.
@@ -96,14 +85,11 @@ impl Link<'_> {
 
     /// Whether the peer's answer to `command`, now, is one to hold sealkv to.
     pub fn can_check(&mut self, command: &Command) -> bool {
-        let (queues, is_valkey) = (self.is_in_transaction(), self.pair.is_valkey);
-        let needs_help = command.is(PROBED) || command.is("SORT SORT_RO");
-        let is_excused = is_valkey && valkey::differs(command, queues);
-        !(is_excused
-            || queues && needs_help
+        let queues = self.is_in_transaction();
+        !(valkey::differs(command)
+            || queues && command.is(PROBED)
             || !queues && self.may_block(command)
-            || self.is_undefined(command)
-            || is_valkey && valkey::cannot_sort(&mut self.theirs, command))
+            || self.is_undefined(command))
     }
 
     /// Whether `command` is a blocking pop whose first key is missing.
@@ -156,9 +142,6 @@ impl Link<'_> {
     /// Sends `command` to both, and returns sealkv's reply if it is right.
     #[track_caller]
     pub fn check(&mut self, command: &Command) -> Value {
-        if command.is("SORT SORT_RO") && !self.is_in_transaction() {
-            self.theirs.run(CLEAR_ERRNO);
-        }
         let population = self.population(command);
         let (ours, theirs) = self.exchange(command);
         let failed = ours.error_word().is_some() || theirs.error_word().is_some();
@@ -194,7 +177,15 @@ impl Link<'_> {
             self.check(&Command::of(&[b"PEXPIRETIME", key]));
             let read: &[&[u8]] = match self.check(&Command::of(&[b"TYPE", key])).text() {
                 "string" => &[b"GET", key],
-                "hash" => &[b"HGETALL", key],
+                "hash" => {
+                    let fields = self.check(&Command::of(&[b"HKEYS", key]));
+                    let count = fields.items().len().to_string();
+                    let start = [&b"HPEXPIRETIME"[..], key, b"FIELDS", count.as_bytes()];
+                    self.check(&Command::of(&Vec::from_iter(
+                        start.into_iter().chain(fields.items().iter().map(Value::bytes)),
+                    )));
+                    &[b"HGETALL", key]
+                }
                 "list" => &[b"LRANGE", key, b"0", b"-1"],
                 "set" => &[b"SMEMBERS", key],
                 "zset" => &[b"ZRANGE", key, b"0", b"-1", b"WITHSCORES"],
@@ -202,6 +193,19 @@ impl Link<'_> {
                 other => panic!("a key of type {other}"),
             };
             self.check(&Command::of(read));
+        }
+    }
+
+    /// Has each replace every key with the other's `DUMP` of it.
+    pub fn swap_payloads(&mut self) {
+        for key in self.run("KEYS *").items().iter().map(Value::bytes) {
+            let (ours, theirs) = self.exchange(&Command::of(&[b"DUMP", key]));
+            let deadline = self.theirs.call(&[b"PEXPIRETIME", key]).integer().max(0).to_string();
+            for (client, payload) in [(&mut self.ours, theirs), (&mut self.theirs, ours)] {
+                let restore =
+                    [b"RESTORE", key, deadline.as_bytes(), payload.bytes(), b"REPLACE", b"ABSTTL"];
+                assert_eq!(client.call(&restore), Value::ok(), "{}", key.escape_ascii());
+            }
         }
     }
 
@@ -230,8 +234,7 @@ impl Link<'_> {
     }
 
     pub fn agree(&self, command: &Command, ours: &Value, theirs: &Value) -> bool {
-        agree(command, ours, theirs)
-            || self.pair.is_valkey && valkey::excuses(command, ours, theirs)
+        agree(command, ours, theirs) || valkey::excuses(command, ours, theirs)
     }
 
     /// What `command` draws from or counts, by the peer's account.
@@ -269,7 +272,12 @@ impl Link<'_> {
     /// Follows each server's cursor to its end. Only a scan from 0 has a defined result.
     fn check_scan(&mut self, command: &Command, ours: &Value, theirs: &Value) -> bool {
         let position = command.cursor().expect("it is a scan");
-        let width = if command.is("HSCAN ZSCAN") { 2 } else { 1 };
+        let width =
+            if command.is("HSCAN ZSCAN") && !command.has("NOVALUES") && !command.has("NOSCORES") {
+                2
+            } else {
+                1
+            };
         let finish = |client: &mut Client, mut reply: Value| {
             let (mut command, mut found) = (command.clone(), BTreeSet::new());
             loop {
@@ -278,7 +286,9 @@ impl Link<'_> {
                 };
                 let mut page = page.items().to_vec();
                 // From a large sorted set, the peer's scores have more digits than they need.
-                for score in page.iter_mut().skip(1).step_by(2).filter(|_| command.is("ZSCAN")) {
+                for score in
+                    page.iter_mut().skip(1).step_by(2).filter(|_| command.is("ZSCAN") && width == 2)
+                {
                     *score = Value::bulk((score.text().parse::<f64>().unwrap() + 0.0).to_string());
                 }
                 found.extend(groups(&Value::Array(page), width));

@@ -107,11 +107,7 @@ fn random_commands_raise_the_peers_events() {
                 let event = |it: &Value| it.items()[2..].to_vec();
                 hear(client, "").iter().map(event).collect::<Vec<_>>()
             });
-            // Valkey says that a key has expired when a deadline in the past removes it.
-            let is_excused = pair.is_valkey
-                && command.is("EXPIRE PEXPIRE EXPIREAT PEXPIREAT GETEX")
-                && format!("{ours:?}").replace(":del", ":expired") == format!("{theirs:?}");
-            if ours != theirs && !is_excused {
+            if ours != theirs {
                 differences.insert(command.name(), format!("{command}: {ours:?} and {theirs:?}"));
             }
             heard += ours.len();

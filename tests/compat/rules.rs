@@ -11,7 +11,7 @@ pub struct Theme {
 }
 
 pub const THEMES: &[Theme] =
-    &[STRINGS, BITS, HASHES, LISTS, SETS, SORTED_SETS, SORTING, STREAMS, SKETCHES];
+    &[STRINGS, BITS, HASHES, LISTS, SETS, SORTED_SETS, SORTING, STREAMS, SKETCHES, PLACES];
 
 /// These go with every theme.
 #[rustfmt::skip]
@@ -52,6 +52,8 @@ const STRINGS: Theme = Theme { families: &["string", "counter", "real"], rules: 
     (2, "(SETNX|GETSET) string value"),
     (2, "(SETEX string seconds|PSETEX string millis) value"),
     (1, "GETDEL string"),
+    (3, "(SET string (0|1) [IFEQ (0|1)] [GET]|DELIFEQ string (0|1))"),
+    (3, "MSETEX (1 string value|2 string text string text) {[NX|XX] [EX seconds|PXAT unix-millis|KEEPTTL]}"),
     (4, "GETEX string [EX seconds|PX millis|EXAT unix-seconds|PXAT unix-millis|PXAT past|PERSIST]"),
     (3, "MGET key..."),
     (3, "(MSET|MSETNX) (string value)..."),
@@ -75,7 +77,7 @@ const BITS: Theme = Theme { families: &["bitmap"], rules: &[
     (2, "GET bitmap"),
     (14, "SETBIT bitmap bit (0|1|1)"),
     (8, "GETBIT bitmap bit"),
-    (2, "BITCOUNT bitmap"),
+    (2, "BITCOUNT bitmap [position]"),
     (10, "BITCOUNT bitmap (position position [BYTE|BIT]|bit bit BIT)"),
     (6, "BITPOS bitmap (0|1) [position]"),
     (10, "BITPOS bitmap (0|1) (position position [BYTE|BIT]|bit bit BIT)"),
@@ -98,7 +100,11 @@ const HASHES: Theme = Theme { families: &["hash"], rules: &[
     (6, "HINCRBY hash ('integer'|'integer'|'integer'|element) integer"),
     (6, "HINCRBYFLOAT hash ('float'|'float'|'float'|element) float"),
     (6, "HRANDFIELD hash [signed|signed WITHVALUES|signed|signed WITHVALUES]"),
-    (4, "HSCAN hash 0 {[MATCH pattern] [COUNT count]}"),
+    (4, "HSCAN hash 0 {[MATCH pattern] [COUNT count] [NOVALUES]}"),
+    (8, "(HEXPIRE hash (seconds|seconds|0)|HPEXPIRE hash millis|HEXPIREAT hash (unix-seconds|past)|HPEXPIREAT hash unix-millis) [NX|XX|GT|LT] FIELDS #element"),
+    (8, "(HTTL|HPTTL|HEXPIRETIME|HPEXPIRETIME|HPERSIST|HGETDEL) hash FIELDS #element"),
+    (4, "HGETEX hash [EX seconds|PXAT unix-millis|PXAT past|PERSIST] FIELDS #element"),
+    (6, "HSETEX hash {[NX|XX] [FNX|FXX] [PX millis|EXAT unix-seconds|EXAT past|KEEPTTL]} FIELDS (1 element value|2 element text element text)"),
 ]};
 
 #[rustfmt::skip]
@@ -157,7 +163,7 @@ const SORTED_SETS: Theme = Theme { families: &["zset"], rules: &[
     (2, "ZMPOP #zset (MIN|MAX) [COUNT count]"),
     (3, "((BZPOPMIN|BZPOPMAX) zset... wait|BZMPOP wait #zset (MIN|MAX) [COUNT count])"),
     (3, "ZRANDMEMBER zset [signed|signed WITHSCORES|signed|signed WITHSCORES]"),
-    (2, "ZSCAN zset 0 {[MATCH pattern] [COUNT count]}"),
+    (2, "ZSCAN zset 0 {[MATCH pattern] [COUNT count] [NOSCORES]}"),
     (2, "SADD set (element...|element...!)"),
     (3, "(ZUNION|ZINTER) #zset {[AGGREGATE (SUM|MIN|MAX)] [WITHSCORES]}"),
     (4, "(ZUNION|ZINTER) 2 (zset|set) zset WEIGHTS score score [AGGREGATE (SUM|MIN|MAX)] WITHSCORES"),
@@ -197,7 +203,7 @@ const STREAMS: Theme = Theme { families: &["stream"], rules: &[
     (2, "XSETID stream (id|new-id) {[ENTRIESADDED number] [MAXDELETEDID id]}"),
     (2, "XLEN stream"),
     (6, "(XRANGE stream start end|XREVRANGE stream end start) [COUNT count]"),
-    (5, "XREAD [COUNT count] STREAMS (stream (id|id|0|$)|stream stream (id|0|$) (id|0|$))"),
+    (5, "XREAD [COUNT count] STREAMS (stream (id|id|0|$|+)|stream stream (id|0|$) (id|0|$))"),
     (14, "XGROUP CREATE stream group (id|0|0|$) {[MKSTREAM] [ENTRIESREAD small]}"),
     (3, "XGROUP SETID stream group (id|0|$|-) [ENTRIESREAD (small|number)]"),
     (4, "XGROUP (DESTROY stream group|(CREATECONSUMER|DELCONSUMER|DELCONSUMER) stream group consumer)"),
@@ -217,4 +223,16 @@ const SKETCHES: Theme = Theme { families: &["sketch"], rules: &[
     (30, "PFCOUNT (sketch|sketch...)"),
     (10, "PFMERGE sketch [sketch...|sketch...|sketch...]"),
     (20, "GET sketch"),
+]};
+
+#[rustfmt::skip]
+const PLACES: Theme = Theme { families: &["places"], rules: &[
+    (20, "GEOADD places [NX|XX|CH] ((longitude latitude element)...|(longitude latitude element)...!)"),
+    (8, "((GEOPOS|GEOHASH) places element...|GEODIST places element element [M|KM|FT|MI])"),
+    (20, "GEOSEARCH places (FROMMEMBER element|FROMLONLAT longitude latitude) (BYRADIUS length|BYBOX length length) (KM|MI) \
+          {[ASC|DESC] [COUNT 3] [WITHCOORD] [WITHDIST] [WITHHASH]}"),
+    (4, "GEOSEARCH places BYPOLYGON 3 -1 -1 1 -0.5 0.2 (1|70) [WITHDIST]"),
+    (2, "GEOSEARCHSTORE places places FROMLONLAT longitude latitude BYRADIUS length KM [COUNT 20]"),
+    (8, "((GEORADIUS|GEORADIUS_RO) places longitude latitude|(GEORADIUSBYMEMBER|GEORADIUSBYMEMBER_RO) places element) length KM [WITHDIST]"),
+    (2, "(GEORADIUS places longitude latitude|GEORADIUSBYMEMBER places element) length KM STORE places"),
 ]};

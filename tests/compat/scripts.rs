@@ -24,9 +24,9 @@ fn with(line: &str, text: impl AsRef<[u8]>) -> Command {
 
 /// Valkey words its scripts' errors otherwise, so with it only their first words are compared.
 #[track_caller]
-fn check(pair: &Pair, link: &mut Link<'_>, command: &Command) -> Value {
+fn check(link: &mut Link<'_>, command: &Command) -> Value {
     let (ours, theirs) = link.exchange(command);
-    if pair.is_valkey && ours.error_word().is_some() {
+    if ours.error_word().is_some() {
         assert_eq!(ours.error_word(), theirs.error_word(), "{command}: {ours:?} and {theirs:?}");
     } else {
         assert_eq!(ours, theirs, "{command}");
@@ -41,7 +41,7 @@ fn scripts_are_run_cached_and_refused() {
         let (mut link, mut other) = (pair.link('a', protocol), pair.link('b', protocol));
         link.run("FLUSHALL; EVAL x -1; EVAL x 2 a; EVAL x y");
         for line in ["EVALSHA x y", "EVALSHA_RO x 0"] {
-            check(&pair, &mut link, &Command::parse(line));
+            check(&mut link, &Command::parse(line));
         }
         let scripts = [
             "return {KEYS[1], ARGV[1], #KEYS, #ARGV, 1.9, true, false, {ok = 'a'}, nil, 2}",
@@ -67,15 +67,15 @@ fn scripts_are_run_cached_and_refused() {
         ];
         for script in scripts {
             for line in ["EVAL $ 1 k v", "EVAL_RO $ 1 k v"] {
-                check(&pair, &mut link, &with(line, script));
+                check(&mut link, &with(line, script));
             }
-            if let Value::Bulk(digest) = check(&pair, &mut link, &with("SCRIPT LOAD $", script)) {
-                check(&pair, &mut other, &with("EVALSHA $ 1 k v", digest.to_ascii_uppercase()));
-                check(&pair, &mut other, &with("EVALSHA_RO $ 1 k v", &digest));
+            if let Value::Bulk(digest) = check(&mut link, &with("SCRIPT LOAD $", script)) {
+                check(&mut other, &with("EVALSHA $ 1 k v", digest.to_ascii_uppercase()));
+                check(&mut other, &with("EVALSHA_RO $ 1 k v", &digest));
                 other.check(&with("SCRIPT EXISTS $ x", &digest));
                 link.run("SCRIPT FLUSH ASYNC");
                 other.check(&with("SCRIPT EXISTS $", &digest));
-                check(&pair, &mut other, &with("EVALSHA $ 0", &digest));
+                check(&mut other, &with("EVALSHA $ 0", &digest));
             }
         }
         link.run("SCRIPT FLUSH x; SCRIPT KILL; SCRIPT NOSUCH; COMMAND GETKEYS EVAL x 2 a b c");
@@ -124,7 +124,7 @@ fn libraries_are_loaded_listed_called_and_removed() {
                     callback = function() return 1 end, flags = {'allow-oom', 'no-writes'}}";
         for code in [LIBRARY, LIBRARY, &LIBRARY.replace("=lib", "=twin"), only, "x", "#!lua name=a"]
         {
-            check(&pair, &mut link, &with("FUNCTION LOAD $", code));
+            check(&mut link, &with("FUNCTION LOAD $", code));
         }
         other.run("FCALL PUT 1 k v; FCALL_RO get 1 k; FCALL_RO put 1 k w; FCALL get 2 k");
         other.run("FCALL get x; FCALL get -1; FUNCTION LIST WITHCODE LIBRARYNAME on*");

@@ -100,6 +100,9 @@ fn run_seed(pair: &Pair, seed: u64, tally: &mut Tally) {
             inspector.check_database();
         }
     }
+    inspector.run(&go_home);
+    inspector.swap_payloads();
+    inspector.check_database();
 }
 
 fn next_for(link: &mut Link<'_>, generator: &mut Generator) -> Command {

@@ -16,6 +16,10 @@ const NAMED_TESTS: &[&str] = &[
     include_str!("blocking.rs"),
     include_str!("connection.rs"),
     include_str!("operating.rs"),
+    include_str!("geo.rs"),
+    include_str!("payloads.rs"),
+    include_str!("tools.rs"),
+    include_str!("tracking.rs"),
     include_str!("pubsub.rs"),
     include_str!("ordered.rs"),
     include_str!("persistence.rs"),
@@ -66,9 +70,12 @@ pub fn generated_names() -> BTreeSet<String> {
     rules().flat_map(|(_, text)| first_words(&template::parse(text))).collect()
 }
 
-/// Valkey counts these as `@blocking`, and lets scripts call them.
-fn is_recategorized(pair: &Pair, name: &str) -> bool {
-    pair.is_valkey && ["wait", "waitaof"].contains(&name)
+/// Where it finds keys. The peer's flags are finer, and it has notes.
+fn key_spec(spec: &Value) -> Value {
+    let words = crate::compare::leaves(spec);
+    Value::Array(
+        words.into_iter().skip_while(|word| *word != Value::bulk("begin_search")).collect(),
+    )
 }
 
 fn names(reply: &Value) -> BTreeSet<String> {
@@ -107,16 +114,13 @@ fn arity_flags_keys_and_categories_are_the_peers() {
                 assert_eq!(row.len(), 10);
                 if let Value::Array(flags) | Value::Set(flags) = &mut row[2] {
                     flags.retain(|flag| FLAGS.contains(&flag.text()));
-                    flags.retain(|flag| {
-                        !(is_recategorized(&pair, &name)
-                            && ["blocking", "noscript"].contains(&flag.text()))
-                    });
                 }
-                if let Value::Array(categories) | Value::Set(categories) = &mut row[6] {
-                    categories
-                        .retain(|it| !(is_recategorized(&pair, &name) && it.text() == "@blocking"));
-                }
-                row.into_iter().take(7).map(Value::sorted).collect::<Vec<_>>()
+                // For these, the peer has another way to say where the same keys are.
+                let is_compared = !["lcs", "sort", "xreadgroup"].contains(&&*name);
+                let specs = Value::Array(
+                    row[8].items().iter().filter(|_| is_compared).map(key_spec).collect(),
+                );
+                row.into_iter().take(7).map(Value::sorted).chain([specs]).collect::<Vec<_>>()
             });
             if ours != theirs {
                 differences.push(format!("sealkv: {ours:?}\n  peer: {theirs:?}"));
@@ -151,6 +155,12 @@ fn has_odd_keys(command: &Command) -> bool {
 /// The peer finds keys for a count such as `1.5`, although the command itself refuses it.
 fn has_bad_count(command: &Command) -> bool {
     let position = match () {
+        () if command.is("MSETEX") => {
+            return !command.integer(1).is_some_and(|it| {
+                command.0[1] == it.to_string().as_bytes()
+                    && (1..command.0.len() as i64 / 2).contains(&it)
+            });
+        }
         () if command.is("LMPOP ZMPOP SINTERCARD ZINTERCARD ZUNION ZINTER ZDIFF") => 1,
         () if command.is("ZUNIONSTORE ZINTERSTORE ZDIFFSTORE BLMPOP BZMPOP") => 2,
         () => return false,
@@ -180,7 +190,7 @@ fn the_table_is_listed_counted_and_filtered() {
         let (ours, theirs) = link.exchange(&Command::parse(&line));
         let [ours, theirs] = [ours, theirs].map(|reply| {
             let mut shared = &names(&reply) & &all;
-            shared.retain(|name| !is_own(name) && !is_recategorized(&pair, name));
+            shared.retain(|name| !is_own(name));
             shared
         });
         assert_eq!(ours, theirs, "{line}");

@@ -28,6 +28,7 @@ const FAMILIES: &[(&str, u8)] = &[
     ("zset", 4),
     ("stream", 2),
     ("sketch", 4),
+    ("places", 3),
 ];
 
 #[rustfmt::skip]
@@ -138,6 +139,14 @@ impl Words {
                 let bits = self.pick(&["1", "2", "5", "8", "13", "32", "63", "64"]);
                 return [self.pick(&["i", "u"]), bits].concat();
             }
+            // Most are near the poles or the date line, where a search's cells are hardest to choose.
+            "longitude" | "latitude" => {
+                let middle =
+                    if kind == "longitude" { [179.0, -179.0, 0.0] } else { [60.0, 0.0, 75.0] }
+                        [self.rng.usize(..3)];
+                return format!("{:.6}", middle + 2.0 * self.rng.f64() - 1.0).into();
+            }
+            "length" => self.rng.i64(0..300),
             "slot" => return format!("#{}", self.rng.u8(..20)).into(),
             "id" | "new-id" if self.one_in(100) => return self.pick(IDS),
             "new-id" => {
@@ -183,7 +192,7 @@ impl Words {
             "position" => self.offset() * if self.one_in(3) { -1 } else { 1 },
             "offset" if self.one_in(30) => 1 << self.rng.u8(26..63),
             "offset" => self.offset(),
-            "bit" if self.one_in(30) => 1 << self.rng.u8(28..63),
+            "bit" if self.one_in(30) => 1 << self.rng.u8(29..63),
             "bit" => self.offset() * 8 + self.rng.i64(0..8),
             "db" if self.one_in(10) => return self.pick(&["16", "-1", "2147483648"]),
             "db" => self.databases[usize::from(self.rng.bool())].into(),

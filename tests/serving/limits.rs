@@ -25,7 +25,7 @@ fn a_value_may_have_32_mib_and_a_longer_one_is_refused_before_it_is_sent() {
     let mut client = server.client();
     let value: Vec<_> = (0..32 << 20).map(|at| (at % 251) as u8).collect();
     assert_eq!(client.call(&[b"SET", &b"k"[..], &value]), Value::ok());
-    assert_eq!(client.run("APPEND k v").error_word(), Some("ERR"));
+    assert_eq!(client.run("SETRANGE k 67108864 v").error_word(), Some("ERR"));
 
     client.send_raw(b"*3\r\n$3\r\nSET\r\n$1\r\nk\r\n$33554433\r\n");
     assert_eq!(client.receive(), Value::Error("ERR value is longer than 32 MiB".into()));

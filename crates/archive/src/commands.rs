@@ -3,7 +3,10 @@
 use std::io::Write;
 
 use sealkv_authority::Admitted;
-use sealkv_engine::{DATABASES, Direction, Key, Keyspace, Kind, LIBRARIES, Partition, Score};
+use sealkv_budget::Budget;
+use sealkv_engine::{
+    Batch, DATABASES, Direction, Error, Key, Keyspace, Kind, LIBRARIES, Partition, Score,
+};
 
 use crate::output::{Outcome, write};
 
@@ -58,7 +61,9 @@ fn write_key(
             if let Some(mut text) = entry.string()? {
                 text.read(0..text.len(), |bytes| value.extend(bytes))?;
             }
-            write(out, &[b"SET", key.bytes, &value])?;
+            let (start, rest) = value.split_at(value.len().min(sealkv_engine::MAX_STRING_LEN / 2));
+            write(out, &[b"SET", key.bytes, start])?;
+            (!rest.is_empty()).then(|| write(out, &[b"APPEND", key.bytes, rest])).transpose()?;
         }
         Kind::List => write_rows(keyspace, key, (kind, "RPUSH"), out)?,
         Kind::Set => write_rows(keyspace, key, (kind, "SADD"), out)?,
@@ -79,7 +84,12 @@ fn write_rows(
     out: &mut impl Write,
 ) -> Outcome {
     write(out, &[b"DEL", key.bytes])?;
-    let rows = keyspace.collection(key, &[kind])?;
+    let rows = loop {
+        match keyspace.collection(key, &[kind]) {
+            Err(Error::Unfinished) => {}
+            opened => break opened?,
+        }
+    };
     let start = || vec![name.as_bytes().to_vec(), key.bytes.to_vec()];
     let (mut command, mut seen, mut len) = (start(), 0, 0);
     rows.visit(keyspace, 0..rows.len(), Direction::Forward, |member, value| -> Outcome {
@@ -96,5 +106,25 @@ fn write_rows(
             len = 0;
         }
         Ok(())
-    })
+    })?;
+    let (mut ranks, mut batch) =
+        (0..if rows.is_timed() { rows.len() } else { 0 }, Batch::new(&Budget::new(usize::MAX)));
+    while rows.next_batch(keyspace, &mut ranks, &mut batch)? {
+        for (field, _) in batch.pairs() {
+            if let Some(deadline) = rows.field_deadline(keyspace, field)? {
+                write(
+                    out,
+                    &[
+                        b"HPEXPIREAT",
+                        key.bytes,
+                        deadline.to_string().as_bytes(),
+                        b"FIELDS",
+                        b"1",
+                        field,
+                    ],
+                )?;
+            }
+        }
+    }
+    Ok(())
 }

@@ -25,6 +25,8 @@ pub fn write_database(
         write(out, &[b"SELECT", db.to_string().as_bytes()])?;
     }
     indexes.visit(keyspace, 0..indexes.len(), Direction::Forward, |name, lines| -> Outcome {
+        // So a server that has no search goes on with no error.
+        write(out, &[b"CLIENT", b"REPLY", b"SKIP"])?;
         let start = [b"FT.CREATE", name].into_iter();
         Ok(write(out, &Vec::from_iter(start.chain(lines.split(|&byte| byte == b'\n'))))?)
     })?;

@@ -69,7 +69,8 @@ pub fn admit(
     if command.needs_primary && !admitted.may_write() { Err(Denial::Replica) } else { Ok(admitted) }
 }
 
-fn check_rules(request: &impl Request, user: &User, db: usize) -> Result<(), Denial> {
+/// What the rules of `user` say of a request. It admits nothing.
+pub fn check_rules(request: &impl Request, user: &User, db: usize) -> Result<(), Denial> {
     let command = request.command();
     let require = |holds: bool, denial| holds.then_some(()).ok_or(denial);
     // A function that is granted by name chooses its own keys, under its library's rules.

@@ -29,7 +29,7 @@ use sealkv_policy::{Durability, MAX_CLIENTS, MaxMemory, Policy};
 use sealkv_protocol::CoreOnly;
 use sealkv_sync::lock;
 
-pub use admit::{Admitted, Denial, Request, admit};
+pub use admit::{Admitted, Denial, Request, admit, check_rules};
 pub use challenges::{Challenge, Challenges};
 pub use command::{Access, Profile, Scope};
 pub use freshness::{Batch, Fresh, Freshness, Verdict};

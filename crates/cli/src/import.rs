@@ -1,9 +1,9 @@
-//! `sealkv import`: copies a live Redis or Valkey into a store.
+//! `sealkv import`: copies a Redis, a Valkey or an RDB file into a store.
 
 use std::io;
 use std::path::PathBuf;
 
-use sealkv_import::{Endpoint, Error, Options};
+use sealkv_import::{Endpoint, Error, Options, Report, Selection};
 
 use crate::failure::Failure;
 
@@ -14,18 +14,18 @@ Example:
 
 Each key that is not copied is named on standard output, and the exit code is then 1.";
 
-/// Copy a live Redis or Valkey into a running store, and compare the two
+/// Copy a Redis, a Valkey or an RDB file into a running store, and compare the two
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLE)]
 pub struct Args {
     // The URLs are parsed later, and spare words are caught here, since clap's errors would quote
     // them, passwords included.
-    /// What to copy, as `redis[s]://[USER[:PASSWORD]@]HOST[:PORT]`
-    #[arg(value_name = "URL")]
+    /// What to copy: `redis[s]://[USER[:PASSWORD]@]HOST[:PORT][/DB]`, or an RDB file
+    #[arg(value_name = "URL|FILE")]
     source: String,
     #[arg(hide = true)]
     spare: Vec<String>,
-    /// The store, as `rediss://[USER[:PASSWORD]@]HOST[:PORT]`
+    /// The store, as `rediss://[USER[:PASSWORD]@]HOST[:PORT][/DB]`
     #[arg(long, value_name = "URL")]
     to: String,
     /// The store's CA certificate
@@ -52,6 +52,18 @@ pub struct Args {
     /// Its key
     #[arg(long, value_name = "FILE", requires = "source_cert")]
     source_key: Option<PathBuf>,
+    /// Only these databases of the source
+    #[arg(long, value_name = "N", value_delimiter = ',')]
+    db: Vec<u32>,
+    /// Only keys that match this pattern; it may be repeated
+    #[arg(long = "match", value_name = "PATTERN")]
+    patterns: Vec<String>,
+    /// Put the source's database FROM into the store's database TO
+    #[arg(long, value_name = "FROM=TO", value_delimiter = ',', value_parser = database_pair)]
+    map_db: Vec<(u32, u32)>,
+    /// Change nothing, and say how much would be copied and deleted
+    #[arg(long)]
+    dry_run: bool,
     /// Overwrite keys and function libraries that the store already has
     #[arg(long)]
     replace: bool,
@@ -79,7 +91,18 @@ pub fn run(args: Args) -> Result<(), Failure> {
         ca: Some(args.ca),
         identity: args.cert.zip(args.key),
     };
-    let options = Options { replace: args.replace, prune: args.prune, max_rounds: args.rounds };
+    let selection = Selection {
+        databases: args.db.into_iter().collect(),
+        patterns: args.patterns,
+        targets: args.map_db.into_iter().collect(),
+    };
+    let options = Options {
+        selection,
+        is_dry_run: args.dry_run,
+        replace: args.replace,
+        prune: args.prune,
+        max_rounds: args.rounds,
+    };
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let runtime = runtime.map_err(Failure::other)?;
     let report =
@@ -87,13 +110,27 @@ pub fn run(args: Args) -> Result<(), Failure> {
     if report.only_in_store > 0 {
         tracing::warn!("left alone, and only in the store: {}", report.only_in_store);
     }
-    let matched = report.matched;
+    let Report { matched, copied, deleted, .. } = report;
+    let changes = format!(
+        "{} {copied}, and {} {deleted}",
+        if args.dry_run { "this would copy" } else { "it copied" },
+        if args.dry_run { "delete" } else { "deleted" }
+    );
     match report.failed {
-        0 => crate::print(&format!("all {matched} keys and libraries match")),
+        0 if args.dry_run => {
+            crate::print(&format!("{matched} keys and libraries match; {changes}"))
+        }
+        0 => crate::print(&format!("all {matched} keys and libraries match; {changes}")),
         failed => Err(Failure::other(format!(
-            "{matched} keys and libraries match, and {failed} do not; standard output names those, and why"
+            "{matched} keys and libraries match, and {failed} do not; {changes}; standard output names those that do not, and why"
         ))),
     }
+}
+
+fn database_pair(text: &str) -> Result<(u32, u32), &'static str> {
+    let numbers =
+        text.split_once('=').and_then(|(from, to)| from.parse().ok().zip(to.parse().ok()));
+    numbers.ok_or("expected two numbers, as in 3=0")
 }
 
 impl From<Error> for Failure {

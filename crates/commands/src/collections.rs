@@ -175,12 +175,13 @@ pub(super) fn scan(call: &mut Call<'_, '_>, kind: Kind) -> Outcome {
     if collection.is_empty() {
         return page(call.out, 0, &shown);
     }
-    let mut scan = Scan::parse(call, 2)?;
+    let mut scan = Scan::parse(call, Some(kind))?;
     let next = collection.scan(call.keyspace, scan.position, scan.count, &mut rows)?;
     for (member, value) in rows.pairs() {
         if scan.pattern.matches(member)? {
             shown.push(member)?;
             match kind {
+                _ if scan.is_bare => {}
                 Kind::Hash => shown.push(value)?,
                 Kind::SortedSet => {
                     shown.push(super::double::format(Score::of(value).get()).as_bytes())?

@@ -14,15 +14,17 @@ pub(super) fn parse(text: &[u8]) -> Option<f64> {
     parse_any(text).filter(|parsed| parsed.is_in_range).map(|parsed| parsed.value)
 }
 
-/// As `strtod` with no check of the range, which is how Redis reads the bounds of one.
+/// With no check of the range, which is how the bounds of one are read.
 pub(super) fn parse_leniently(text: &[u8]) -> Option<f64> {
-    if text.is_empty() { Some(0.0) } else { Some(parse_any(text.trim_ascii_start())?.value) }
+    if text.is_empty() { Some(0.0) } else { Some(parse_any(text)?.value) }
 }
 
 /// The standard library is much faster, and reads the usual numbers alike.
 fn parse_any(text: &[u8]) -> Option<Parsed<f64>> {
     match str::from_utf8(text).ok()?.parse::<f64>() {
         Ok(value) if value.is_normal() || text == b"0" => Some(Parsed { value, is_in_range: true }),
+        // Valkey reads only a `long double` in hexadecimal.
+        _ if text.iter().any(|byte| byte.eq_ignore_ascii_case(&b'x')) => None,
         _ => strtod::<Double>(text).map(|Parsed { value, is_in_range }| Parsed {
             value: f64::from_bits(value.to_bits() as u64),
             is_in_range,
@@ -33,7 +35,11 @@ fn parse_any(text: &[u8]) -> Option<Parsed<f64>> {
 impl Output {
     /// A score: a double in RESP3, and a string in RESP2.
     pub(super) fn score(&mut self, score: Score) {
-        let text = format(score.get());
+        self.double(&format(score.get()));
+    }
+
+    /// A number that has been printed: a double in RESP3, and a string in RESP2.
+    pub fn double(&mut self, text: &str) {
         match self.protocol {
             Protocol::Resp2 => self.bulk(text.as_bytes()),
             Protocol::Resp3 => {

@@ -27,6 +27,14 @@ pub(super) enum Unit {
 }
 
 impl Unit {
+    /// The time from `base` to a deadline, to the nearest unit. It is −1 with no deadline, and −2 with no value.
+    pub fn until(self, base: i64, deadline: Option<Option<UnixMillis>>) -> i64 {
+        let rounded = |deadline: u64| {
+            ((deadline.saturating_sub(base as u64) + self as u64 / 2) / self as u64) as i64
+        };
+        deadline.map_or(-2, |deadline| deadline.map_or(-1, rounded))
+    }
+
     /// `count` of these after `base`, unless that overflows.
     pub fn after(self, base: i64, count: i64) -> Option<i64> {
         count.checked_mul(self as i64)?.checked_add(base)
@@ -39,8 +47,17 @@ pub(super) fn invalid_time(command: &str) -> Failure {
 
 /// `EXPIRE` and its kin. The time counts from `base`.
 fn expire(call: &mut Call<'_, '_>, unit: Unit, base: i64, name: &str) -> Outcome {
+    let may_replace = condition(call.args.from(3))?;
+    let new = unit.after(base, call.integer(2)?).ok_or_else(|| invalid_time(name))?;
+    change_deadline(call, Some(new), |old| may_replace(old, new))
+}
+
+/// Reads `NX`, `XX`, `GT` and `LT`, which say whether an old deadline may be replaced by a new one.
+pub(super) fn condition<'a>(
+    options: impl Iterator<Item = &'a [u8]>,
+) -> Outcome<impl Fn(Option<UnixMillis>, i64) -> bool> {
     let (mut nx, mut xx, mut gt, mut lt) = (false, false, false, false);
-    for option in call.args.from(3) {
+    for option in options {
         *match Word::of(option).get() {
             b"nx" => &mut nx,
             b"xx" => &mut xx,
@@ -56,12 +73,10 @@ fn expire(call: &mut Call<'_, '_>, unit: Unit, base: i64, name: &str) -> Outcome
     } else if gt && lt {
         return Err(Failure::Fixed("ERR GT and LT options at the same time are not compatible"));
     }
-    let new = unit.after(base, call.integer(2)?).ok_or_else(|| invalid_time(name))?;
-    let may_replace = |old| match old {
+    Ok(move |old: Option<UnixMillis>, new| match old {
         None => !xx && !gt,
         Some(old) => !nx && (!gt || new > old as i64) && (!lt || new < old as i64),
-    };
-    change_deadline(call, Some(new), may_replace)
+    })
 }
 
 fn persist(call: &mut Call<'_, '_>) -> Outcome {
@@ -80,7 +95,7 @@ fn change_deadline(
         out.integer(applies.into());
         applies.then(|| set_deadline(value, new, now)).transpose()
     })?;
-    event.into_iter().for_each(|event| call.notify(Class::GENERIC, event, 1));
+    event.into_iter().for_each(|(class, event)| call.notify(class, event, 1));
     Ok(())
 }
 
@@ -89,23 +104,19 @@ pub(super) fn set_deadline(
     value: Value<'_, '_>,
     new: Option<i64>,
     now: i64,
-) -> Outcome<&'static str> {
+) -> Outcome<(Class, &'static str)> {
     match new {
-        Some(new) if new <= now => value.remove().map(|_| "del"),
-        Some(new) => value.set_deadline(Some(new as UnixMillis)).map(|()| "expire"),
-        None => value.set_deadline(None).map(|()| "persist"),
+        Some(new) if new <= now => value.remove().map(|_| (Class::EXPIRED, "expired")),
+        Some(new) => {
+            value.set_deadline(Some(new as UnixMillis)).map(|()| (Class::GENERIC, "expire"))
+        }
+        None => value.set_deadline(None).map(|()| (Class::GENERIC, "persist")),
     }
 }
 
-/// Replies with the time from `base` to the deadline, to the nearest unit.
 fn time_left(call: &mut Call<'_, '_>, unit: Unit, base: i64) -> Outcome {
-    let (unit, base) = (unit as u64, base as u64);
     call.read_value(1, |value, out| {
-        out.integer(match value.deadline() {
-            Some(deadline) => ((deadline.saturating_sub(base) + unit / 2) / unit) as i64,
-            None if value.exists() => -1,
-            None => -2,
-        });
+        out.integer(unit.until(base, value.exists().then(|| value.deadline())));
         Ok(())
     })
 }

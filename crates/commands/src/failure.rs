@@ -44,6 +44,8 @@ pub const NO_DATABASE: Failure = Failure::limit("NOPERM No permissions to access
 pub const KEY_TOO_LONG: Failure = Failure::limit("ERR key is longer than 64 KiB");
 /// An argument is too long.
 pub const VALUE_TOO_LONG: Failure = Failure::Fixed("ERR value is longer than 32 MiB");
+/// A payload of `DUMP` or `FUNCTION DUMP` was changed on its way.
+pub const BAD_CHECKSUM: Failure = Failure::Fixed("ERR DUMP payload version or checksum are wrong");
 /// A write could not be stored.
 pub const DISK_FULL: Failure =
     Failure::Fixed("MISCONF the host's disk is full, so writes are refused until it has room");
@@ -94,8 +96,9 @@ fn engine_text(error: Error) -> &'static str {
         Error::OverBudget => "OOM the enclave has no room for this request or its reply now",
         Error::OverLimit => "OOM command not allowed when used memory > 'maxmemory'.",
         Error::WrongKind => "WRONGTYPE Operation against a key holding the wrong kind of value",
-        Error::TooLong => "ERR string exceeds maximum allowed size (proto-max-bulk-len)",
+        Error::TooLong => "ERR string exceeds maximum allowed size (proto-max-bulk-len); a string takes up to 64 MiB",
         Error::TooMany => "ERR this would look at more than 10000 entries of an oblivious database; ask for less",
+        Error::Unfinished => "TRYAGAIN expired fields are still being removed",
         Error::Undecided => "LOADING this replica is waiting to hear whether a key has expired",
         Error::Stopped(Fault::Overflow) => "ERR an oblivious database has overflowed by chance, and the store must be restarted",
         Error::Stopped(Fault::UndoRefused) => "ERR the host had no memory to undo a transaction, and the store must be restarted",
@@ -119,6 +122,18 @@ impl From<Error> for Failure {
 impl From<OverBudget> for Failure {
     fn from(_: OverBudget) -> Self {
         ENCLAVE_FULL
+    }
+}
+
+impl From<sealkv_rdb::Error> for Failure {
+    fn from(error: sealkv_rdb::Error) -> Self {
+        match error {
+            sealkv_rdb::Error::OverBudget(_) => ENCLAVE_FULL,
+            sealkv_rdb::Error::TooLarge => {
+                Self::limit("ERR the payload stands for more than 512 MiB or 10000000 elements")
+            }
+            _ => Self::Fixed("ERR Bad data format"),
+        }
     }
 }
 

@@ -23,7 +23,7 @@ pub(super) const COMMANDS: &[Command] = &Command::all_in(Category::Hash, [
     Command::new("hincrby", 4, WRITE | GROWS | FAST, &[Keys::At(1, Both)], hincrby, "key field increment"),
     Command::new("hincrbyfloat", 4, WRITE | GROWS | FAST, &[Keys::At(1, Both)], hincrbyfloat, "key field increment"),
     Command::new("hrandfield", -2, READ, &[Keys::At(1, Read)], |call| random(call, Hash, Some(b"withvalues")), "key [count [WITHVALUES]]"),
-    Command::new("hscan", -3, READ, &[Keys::At(1, Read)], |call| scan(call, Hash), "key cursor [MATCH pattern] [COUNT count]"),
+    Command::new("hscan", -3, READ, &[Keys::At(1, Read)], |call| scan(call, Hash), "key cursor [MATCH pattern] [COUNT count] [NOVALUES]"),
 ]);
 
 fn hset(call: &mut Call<'_, '_>) -> Outcome {

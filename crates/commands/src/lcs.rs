@@ -12,7 +12,7 @@ pub(super) const COMMANDS: &[Command] = &Command::all_in(Category::String, [
 
 /// The table has a cell for each pair of positions. Redis's cells take four bytes, and its table
 /// may be as large as a value. This bounds the memory, and the time to fill it.
-const MAX_CELLS: usize = sealkv_resp::MAX_VALUE_LEN / 4;
+const MAX_CELLS: usize = sealkv_engine::MAX_STRING_LEN / 4;
 
 /// Bytes that match one after another: where they start in each string, and how many they are.
 #[derive(Clone, Copy)]

@@ -15,8 +15,11 @@ mod call;
 mod collections;
 mod cursors;
 mod double;
+mod dump;
 mod expiry;
 pub mod failure;
+mod field_expiry;
+mod geo;
 mod hashes;
 mod hyperloglog;
 mod keys;
@@ -28,6 +31,7 @@ mod object;
 mod output;
 mod scan;
 mod search;
+mod set_options;
 mod sets;
 mod sort;
 mod sorted_sets;
@@ -39,6 +43,7 @@ mod strtod;
 
 pub use call::{Awaited, Call, Environment, Usage, Wait, Waiting, oblivious};
 pub use cursors::BOOKMARK_BYTES;
+pub use field_expiry::remove_expired_fields;
 pub use output::Output;
 
 /// The body of a command.
@@ -52,14 +57,17 @@ pub const GROUPS: &[(&str, &[spec::Command<Handler>])] = &[
     ("string", lcs::COMMANDS),
     ("bitmap", bits::COMMANDS),
     ("hash", hashes::COMMANDS),
+    ("hash", field_expiry::COMMANDS),
     ("list", lists::COMMANDS),
     ("list", blocking::LISTS),
     ("set", sets::COMMANDS),
     ("sorted-set", sorted_sets::COMMANDS),
     ("sorted-set", blocking::SORTED_SETS),
+    ("geo", geo::COMMANDS),
     ("stream", streams::COMMANDS),
     ("hyperloglog", hyperloglog::COMMANDS),
     ("generic", keys::COMMANDS),
+    ("generic", dump::COMMANDS),
     ("generic", listing::COMMANDS),
     ("generic", sort::COMMANDS),
     ("generic", object::COMMANDS),

@@ -94,14 +94,13 @@ fn keys(call: &mut Call<'_, '_>) -> Outcome {
 }
 
 fn scan(call: &mut Call<'_, '_>) -> Outcome {
-    let Scan { scanner, mut position, count, mut pattern, kind: wanted } = Scan::parse(call, 1)?;
+    let Scan { scanner, mut position, count, mut pattern, kind: wanted, .. } =
+        Scan::parse(call, None)?;
     let (user, db, bookmarks) = (call.user, call.db(), &call.environment.bookmarks);
     let (prefix, mut shown, mut visited) = (pattern.split().0, Batch::new(call.budget()), 0);
     // Says whether the step has done enough.
     let mut visit = |key: &[u8], kind: Option<Kind>| {
-        let suits = wanted
-            .zip(kind)
-            .is_none_or(|(wanted, kind)| wanted.eq_ignore_ascii_case(kind.name().as_bytes()));
+        let suits = wanted.zip(kind).is_none_or(|(wanted, kind)| wanted == kind);
         if suits && user.may_access(key, Any) && pattern.matches(key)? {
             shown.push(key)?;
         }

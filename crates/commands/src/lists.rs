@@ -161,7 +161,7 @@ fn linsert(call: &mut Call<'_, '_>) -> Outcome {
 }
 
 fn lrem(call: &mut Call<'_, '_>) -> Outcome {
-    let count = call.integer(2)?;
+    let count = super::collections::symmetric(call.args.at(2))?;
     let (mut list, direction) = (call.open(1, List)?, if count < 0 { Backward } else { Forward });
     let (mut ranks, mut removed) = (0..list.len(), 0);
     while (count == 0 || (removed as u64) < count.unsigned_abs())

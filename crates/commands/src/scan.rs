@@ -1,7 +1,7 @@
 //! The arguments and the reply that all scans share.
 
 use sealkv_authority::glob;
-use sealkv_engine::Batch;
+use sealkv_engine::{Batch, Kind};
 
 use super::prelude::*;
 use crate::cursors::Scanner;
@@ -17,7 +17,9 @@ pub(super) struct Scan<'a> {
     pub count: usize,
     pub pattern: Pattern<'a>,
     /// For `SCAN` alone.
-    pub kind: Option<&'a [u8]>,
+    pub kind: Option<Kind>,
+    /// Whether members come without their values or scores.
+    pub is_bare: bool,
 }
 
 /// What one command matches names against.
@@ -53,19 +55,19 @@ impl<'a> Pattern<'a> {
 }
 
 impl<'a> Scan<'a> {
-    /// As C's `strtoul` reads it: a negative one wraps, and an empty one is zero.
+    /// As C's `strtoull` reads it, unless it is a negative `i64`.
     pub fn cursor(text: &[u8]) -> Outcome<u64> {
-        let number = |digits: &[u8]| str::from_utf8(digits).ok()?.parse::<u64>().ok();
-        match text {
-            [] => Some(0),
-            [b'-', b'0'..=b'9', ..] => number(&text[1..]).map(u64::wrapping_neg),
-            _ => number(text),
-        }
-        .ok_or(Failure::Fixed("ERR invalid cursor"))
+        let number =
+            str::from_utf8(text.trim_ascii_start()).ok().and_then(|text| text.parse::<i128>().ok());
+        let fits = |&it: &i128| {
+            u64::try_from(it.unsigned_abs()).is_ok() && !(i64::MIN.into()..0).contains(&it)
+        };
+        number.filter(fits).map(|it| it as u64).ok_or(Failure::Fixed("ERR invalid cursor"))
     }
 
-    /// Reads the cursor at `position`, and the options after it.
-    pub fn parse(call: &Call<'a, '_>, position: usize) -> Outcome<Self> {
+    /// Reads the cursor, and the options after it. It is `SCAN` unless it is of one collection.
+    pub fn parse(call: &Call<'a, '_>, of: Option<Kind>) -> Outcome<Self> {
+        let position = 1 + usize::from(of.is_some());
         let scanner = call.scanner()?;
         let mut scan = Self {
             scanner,
@@ -73,17 +75,33 @@ impl<'a> Scan<'a> {
             count: 10,
             pattern: Pattern::new(b"*"),
             kind: None,
+            is_bare: false,
         };
         let mut args = call.args.from(position + 1);
         while let Some(option) = args.next() {
-            let value = args.next().ok_or(SYNTAX)?;
-            match Word::of(option).get() {
-                b"count" => {
-                    let count = usize::try_from(integer(value)?).ok().filter(|&count| count > 0);
+            let mut value = || args.next().ok_or(SYNTAX);
+            match (Word::of(option).get(), of) {
+                (b"count", _) => {
+                    let count = usize::try_from(integer(value()?)?).ok().filter(|&count| count > 0);
                     scan.count = count.ok_or(SYNTAX)?.min(MAX_COUNT)
                 }
-                b"match" => scan.pattern = Pattern::new(value),
-                b"type" if position == 1 => scan.kind = Some(value),
+                (b"match", _) => scan.pattern = Pattern::new(value()?),
+                (b"type", None) => {
+                    let name = value()?;
+                    scan.kind = Some(
+                        Kind::named(Word::of(name).get())
+                            .ok_or_else(|| quoting("ERR unknown type name '", name, "'"))?,
+                    );
+                }
+                (b"novalues", Some(Kind::Hash)) | (b"noscores", Some(Kind::SortedSet)) => {
+                    scan.is_bare = true
+                }
+                (b"novalues", _) => {
+                    return Err(Failure::Fixed("ERR NOVALUES option can only be used in HSCAN"));
+                }
+                (b"noscores", _) => {
+                    return Err(Failure::Fixed("ERR NOSCORES option can only be used in ZSCAN"));
+                }
                 _ => return Err(SYNTAX),
             }
         }

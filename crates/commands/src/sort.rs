@@ -157,11 +157,7 @@ fn order(
         if !options.unsorted && (options.by.is_some() || !options.alpha) {
             let found = look_up(call, options.by.unwrap_or(b"#"), element, &mut value)?;
             if !options.alpha {
-                let number = if value.is_empty() {
-                    Some(0.0)
-                } else {
-                    double::parse(value.trim_ascii_start())
-                };
+                let number = if found { double::parse(&value) } else { Some(0.0) };
                 sortable.score = Some(number.and_then(Score::new).ok_or(Failure::Fixed(
                     "ERR One or more scores can't be converted into double",
                 ))?);

@@ -100,6 +100,8 @@ pub mod flag {
     pub const UNWATCHES: Flags = 1 << 32;
     /// It publishes a message, which reaches replicas as a write does.
     pub const PUBLISHES: Flags = 1 << 33;
+    /// It does not count as a use of its key.
+    pub const NO_TOUCH: Flags = 1 << 34;
 }
 
 /// Which arguments are keys, and what is done with them.
@@ -115,9 +117,13 @@ pub enum Keys {
     Streams(usize, Access),
     /// The argument at this position counts the keys that follow it.
     Counted(usize, Access),
-    /// As `At(1, Write)`, but it also reads if this option is among the arguments from this
+    /// The first argument counts the keys that follow it, each with a value.
+    CountedPairs,
+    /// As `At(1, Write)`, but it also reads if one of these options is among the arguments from this
     /// position on.
-    WriteOr(&'static str, usize),
+    WriteOr(&'static [&'static str], usize),
+    /// The one that `GEORADIUS` stores to. Its options begin at this position.
+    GeoStored(usize),
     /// The one that `SORT` stores to.
     Stored,
     /// Those that the patterns of `SORT` lead to. No argument names them.
@@ -225,7 +231,8 @@ impl<H> Command<H> {
             Keys::At(position, _) | Keys::From(position, ..) => Some(position),
             Keys::AllButLast(_) | Keys::WriteOr(..) => Some(1),
             Keys::Counted(position, _) => Some(position + 1),
-            Keys::Streams(..) | Keys::Stored | Keys::Patterns => None,
+            Keys::CountedPairs => Some(2),
+            Keys::Streams(..) | Keys::Stored | Keys::GeoStored(_) | Keys::Patterns => None,
         }
     }
 
@@ -242,16 +249,17 @@ impl<H> Command<H> {
                     (first, args.len().saturating_sub(first) / 2, 1, access)
                 }
                 Keys::Counted(position, access) => {
-                    let count = args
-                        .get(position)
-                        .and_then(parse_integer)
-                        .and_then(|count| count.try_into().ok());
-                    (position + 1, count.unwrap_or(0), 1, access)
+                    (position + 1, count_at(args, position), 1, access)
                 }
-                Keys::WriteOr(option, first) => {
-                    let reads =
-                        args.from(first).any(|arg| arg.eq_ignore_ascii_case(option.as_bytes()));
+                Keys::CountedPairs => (2, count_at(args, 1), 2, Access::Write),
+                Keys::WriteOr(options, first) => {
+                    let reads = args.from(first).any(|arg| {
+                        options.iter().any(|it| arg.eq_ignore_ascii_case(it.as_bytes()))
+                    });
                     (1, 1, 1, if reads { Access::Both } else { Access::Write })
+                }
+                Keys::GeoStored(from) => {
+                    (geo_destination(args, from).unwrap_or(args.len()), 1, 1, Access::Write)
                 }
                 Keys::Patterns => (0, 0, 1, Access::Read),
                 Keys::Stored => (sort_destination(args).unwrap_or(args.len()), 1, 1, Access::Write),
@@ -264,6 +272,10 @@ impl<H> Command<H> {
     pub fn keys<'a>(&self, args: Args<'a>) -> impl Iterator<Item = (&'a [u8], Access)> {
         self.key_positions(args).map(move |(position, access)| (args.at(position), access))
     }
+}
+
+fn count_at(args: Args<'_>, position: usize) -> usize {
+    args.get(position).and_then(parse_integer).and_then(|count| count.try_into().ok()).unwrap_or(0)
 }
 
 /// The position after `STREAMS`. A group or a consumer may have that name, so options are read.
@@ -281,15 +293,31 @@ fn after_streams(args: Args<'_>, mut position: usize) -> usize {
 
 /// The position of the key that `SORT` stores to. Access control and the handler both go by this.
 pub(crate) fn sort_destination(args: Args<'_>) -> Option<usize> {
-    let (mut position, mut found) = (2, None);
+    destination(args, 2, |word| match word {
+        b"limit" => (false, 3),
+        b"by" | b"get" => (false, 2),
+        b"store" => (true, 2),
+        _ => (false, 1),
+    })
+}
+
+/// The same for `GEORADIUS`.
+pub(crate) fn geo_destination(args: Args<'_>, from: usize) -> Option<usize> {
+    destination(args, from, |word| {
+        if matches!(word, b"store" | b"storedist") { (true, 2) } else { (false, 1) }
+    })
+}
+
+/// `option` says whether the destination follows a word, and how many arguments its option has.
+fn destination(
+    args: Args<'_>,
+    mut position: usize,
+    option: fn(&[u8]) -> (bool, usize),
+) -> Option<usize> {
+    let mut found = None;
     while position + 1 < args.len() {
-        let word = Word::of(args.at(position));
-        found = (word.get() == b"store").then_some(position + 1).or(found);
-        position += match word.get() {
-            b"limit" => 3,
-            b"by" | b"get" | b"store" => 2,
-            _ => 1,
-        };
+        let (stores, len) = option(Word::of(args.at(position)).get());
+        (found, position) = (stores.then_some(position + 1).or(found), position + len);
     }
     found
 }

@@ -2,25 +2,27 @@
 
 use sealkv_budget::Buffer;
 use sealkv_engine::{Kind, Text, UnixMillis};
-use sealkv_resp::Args;
 
-use super::expiry::{Unit, invalid_time, set_deadline};
+use super::expiry::{Unit, set_deadline};
 use super::long_double::LongDouble;
 use super::prelude::*;
+use super::set_options::{Expiry, Options, takes};
 
 #[rustfmt::skip]
 pub(super) const COMMANDS: &[Command] = &Command::all_in(Category::String, [
     Command::new("get", 2, READ | FAST | OBLIVIOUS, &[Keys::At(1, Read)], get, "key"),
-    Command::new("set", -3, WRITE | GROWS | OBLIVIOUS, &[Keys::WriteOr("get", 3)], set, "key value [NX|XX] [GET] [EX s|PX ms|EXAT s|PXAT ms|KEEPTTL]"),
+    Command::new("set", -3, WRITE | GROWS | OBLIVIOUS, &[Keys::WriteOr(&["get", "ifeq"], 3)], set, "key value [NX|XX|IFEQ old] [GET] [EX s|PX ms|EXAT s|PXAT ms|KEEPTTL]"),
     Command::new("setnx", 3, WRITE | GROWS | FAST | OBLIVIOUS, &[Keys::At(1, Write)], setnx, "key value"),
     Command::new("setex", 4, WRITE | GROWS | OBLIVIOUS, &[Keys::At(1, Write)], |call| set_for(call, Unit::Seconds, "setex"), "key seconds value"),
     Command::new("psetex", 4, WRITE | GROWS | OBLIVIOUS, &[Keys::At(1, Write)], |call| set_for(call, Unit::Millis, "psetex"), "key milliseconds value"),
     Command::new("getset", 3, WRITE | GROWS | FAST | OBLIVIOUS, &[Keys::At(1, Both)], getset, "key value"),
     Command::new("getdel", 2, WRITE | FAST | OBLIVIOUS, &[Keys::At(1, Both)], getdel, "key"),
+    Command::new("delifeq", 3, WRITE | FAST, &[Keys::At(1, Both)], delifeq, "key value"),
     Command::new("getex", -2, WRITE | FAST | OBLIVIOUS, &[Keys::At(1, Both)], getex, "key [EX s|PX ms|EXAT s|PXAT ms|PERSIST]"),
     Command::new("mget", -2, READ | FAST | OBLIVIOUS, &[Keys::From(1, 1, Read)], mget, "key..."),
     Command::new("mset", -3, WRITE | GROWS | OBLIVIOUS | TWO_PASSES, &[Keys::From(1, 2, Write)], mset, "key value [key value]..."),
     Command::new("msetnx", -3, WRITE | GROWS, &[Keys::From(1, 2, Write)], msetnx, "key value [key value]..."),
+    Command::new("msetex", -4, WRITE | GROWS | SEVERAL_CHANGES, &[Keys::CountedPairs], msetex, "numkeys key value [key value]... [NX|XX] [EX s|PX ms|EXAT s|PXAT ms|KEEPTTL]"),
     Command::new("strlen", 2, READ | FAST | OBLIVIOUS, &[Keys::At(1, Any)], strlen, "key"),
     Command::new("append", 3, WRITE | GROWS | FAST, &[Keys::At(1, Write)], append, "key value"),
     Command::new("getrange", 4, READ, &[Keys::At(1, Read)], getrange, "key start end"),
@@ -33,77 +35,13 @@ pub(super) const COMMANDS: &[Command] = &Command::all_in(Category::String, [
     Command::new("incrbyfloat", 3, WRITE | GROWS | FAST, &[Keys::At(1, Both)], incrbyfloat, "key increment"),
 ]);
 
-/// The options of `SET` and `GETEX`.
-#[derive(Default)]
-struct Options<'a> {
-    /// Whether the key must exist, or must not.
-    exists: Option<bool>,
-    get: bool,
-    expiry: Option<Expiry>,
-    time: &'a [u8],
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Expiry {
-    Keep,
-    Persist,
-    In(Unit),
-    At(Unit),
-}
-
-impl<'a> Options<'a> {
-    /// An option may be repeated, but not contradicted.
-    #[inline(always)]
-    fn parse(args: Args<'a>, first: usize, for_set: bool) -> Outcome<Self> {
-        fn choose<T: PartialEq + Copy>(choice: &mut Option<T>, value: T) -> Outcome {
-            if *choice.get_or_insert(value) == value { Ok(()) } else { Err(SYNTAX) }
-        }
-        let (mut options, mut args) = (Self::default(), args.from(first));
-        while let Some(arg) = args.next() {
-            let expiry = match (Word::of(arg).get(), for_set) {
-                (word @ (b"nx" | b"xx"), true) => {
-                    choose(&mut options.exists, word == b"xx")?;
-                    continue;
-                }
-                (b"get", true) => {
-                    options.get = true;
-                    continue;
-                }
-                (b"keepttl", true) => Expiry::Keep,
-                (b"persist", false) => Expiry::Persist,
-                (b"ex", _) => Expiry::In(Unit::Seconds),
-                (b"px", _) => Expiry::In(Unit::Millis),
-                (b"exat", _) => Expiry::At(Unit::Seconds),
-                (b"pxat", _) => Expiry::At(Unit::Millis),
-                _ => return Err(SYNTAX),
-            };
-            choose(&mut options.expiry, expiry)?;
-            if matches!(expiry, Expiry::In(_) | Expiry::At(_)) {
-                options.time = args.next().ok_or(SYNTAX)?;
-            }
-        }
-        Ok(options)
-    }
-
-    fn deadline(&self, now: i64, command: &str) -> Outcome<Option<UnixMillis>> {
-        let (unit, base) = match self.expiry {
-            Some(Expiry::In(unit)) => (unit, now),
-            Some(Expiry::At(unit)) => (unit, 0),
-            _ => return Ok(None),
-        };
-        let deadline = Some(integer(self.time)?)
-            .filter(|&time| time > 0)
-            .and_then(|time| unit.after(base, time));
-        Ok(Some(deadline.ok_or_else(|| invalid_time(command))? as UnixMillis))
-    }
-}
-
 fn get(call: &mut Call<'_, '_>) -> Outcome {
     call.read_value(1, |mut value, out| out.string(value.string()?))
 }
 
 fn set(call: &mut Call<'_, '_>) -> Outcome {
-    store(call, call.args.at(2), &Options::parse(call.args, 3, true)?, "set")
+    let known = takes::KEY_CONDITION | takes::OLD_VALUE | takes::KEEP;
+    store(call, call.args.at(2), &Options::parse(call.args.from(3), known)?, "set")
 }
 
 fn set_for(call: &mut Call<'_, '_>, unit: Unit, name: &str) -> Outcome {
@@ -117,12 +55,27 @@ fn getset(call: &mut Call<'_, '_>) -> Outcome {
 }
 
 fn store(call: &mut Call<'_, '_>, new: &[u8], options: &Options<'_>, name: &str) -> Outcome {
-    let (deadline, now) = (options.deadline(call.now(), name)?, call.keyspace.now());
+    store_at(call, 1, new, options, options.deadline(call.now(), 1, name)?)
+}
+
+/// Writes the reply of `SET`.
+#[inline(always)]
+fn store_at(
+    call: &mut Call<'_, '_>,
+    position: usize,
+    new: &[u8],
+    options: &Options<'_>,
+    deadline: Option<UnixMillis>,
+) -> Outcome {
+    let now = call.keyspace.now();
     let is_stored = call.with_value(
-        1,
+        position,
         #[inline(always)]
         |mut value, out| {
-            let allowed = options.exists.is_none_or(|exists| exists == value.exists());
+            let allowed = match options.equals {
+                Some(old) => equals(value.string()?, old)?,
+                None => options.exists.is_none_or(|exists| exists == value.exists()),
+            };
             match options.get {
                 true => out.string(value.string()?)?,
                 false if allowed => out.ok(),
@@ -140,13 +93,54 @@ fn store(call: &mut Call<'_, '_>, new: &[u8], options: &Options<'_>, name: &str)
     if !is_stored {
         return Ok(());
     }
-    call.notify(Class::STRING, "set", 1);
+    call.notify(Class::STRING, "set", position);
     if let Some(deadline) = deadline {
-        call.notify(Class::GENERIC, "expire", 1);
+        call.notify(Class::GENERIC, "expire", position);
         if deadline < now {
-            call.notify(Class::EXPIRED, "expired", 1);
+            call.notify(Class::EXPIRED, "expired", position);
         }
     }
+    Ok(())
+}
+
+/// It looks at every byte, since either may be a token.
+fn equals(text: Option<Text<'_>>, mut other: &[u8]) -> Outcome<bool> {
+    let Some(mut text) = text.filter(|text| text.len() == other.len()) else { return Ok(false) };
+    let mut difference = 0;
+    text.read(0..text.len(), |piece| {
+        let pairs = piece.iter().zip(other.split_off(..piece.len()).unwrap_or_default());
+        difference |= pairs.fold(0, |bits, (a, b)| bits | (a ^ b));
+    })?;
+    Ok(difference == 0)
+}
+
+fn delifeq(call: &mut Call<'_, '_>) -> Outcome {
+    let old = call.args.at(2);
+    let is_removed =
+        call.with_value(1, |mut value, _| Ok(equals(value.string()?, old)? && value.remove()?))?;
+    if is_removed {
+        call.notify(Class::GENERIC, "del", 1);
+    }
+    call.out.integer(is_removed.into());
+    Ok(())
+}
+
+fn msetex(call: &mut Call<'_, '_>) -> Outcome {
+    let count = call.integer(1).ok().filter(|count| (1..=i32::MAX.into()).contains(count));
+    let end =
+        2 + 2 * count.ok_or(Failure::Fixed("ERR invalid numkeys value or out of range"))? as usize;
+    refuse_if(end > call.args.len(), SYNTAX)?;
+    let mut options = Options::parse(call.args.from(end), takes::KEY_CONDITION | takes::KEEP)?;
+    let (deadline, start) = (options.deadline(call.now(), 1, "msetex")?, call.out.len());
+    let (condition, mut holds) = (options.exists.take(), true);
+    for position in (2..end).step_by(2).filter(|_| condition.is_some()) {
+        holds &= condition == Some(call.entry(position)?.0.exists());
+    }
+    for position in (2..end).step_by(2).filter(|_| holds) {
+        store_at(call, position, call.args.at(position + 1), &options, deadline)?;
+        call.out.roll_back(start);
+    }
+    call.out.integer(holds.into());
     Ok(())
 }
 
@@ -175,18 +169,18 @@ fn getdel(call: &mut Call<'_, '_>) -> Outcome {
 }
 
 fn getex(call: &mut Call<'_, '_>) -> Outcome {
-    let (options, now) = (Options::parse(call.args, 2, false)?, call.now());
+    let (options, now) = (Options::parse(call.args.from(2), takes::PERSIST)?, call.now());
+    let new = options.deadline(now, 1, "getex")?.map(|new| new as i64);
     let event = call.read_value(1, |mut value, out| {
         out.string(value.string()?)?;
         out.check()?;
         if !value.exists() || options.expiry.is_none() {
             return Ok(None);
         }
-        let new = options.deadline(now, "getex")?.map(|new| new as i64);
         let changes = new.is_some() || value.deadline().is_some();
         changes.then(|| set_deadline(value, new, now)).transpose()
     })?;
-    event.into_iter().for_each(|event| call.notify(Class::GENERIC, event, 1));
+    event.into_iter().for_each(|(class, event)| call.notify(class, event, 1));
     Ok(())
 }
 

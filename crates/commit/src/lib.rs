@@ -195,6 +195,11 @@ impl Committer {
         self.data.get().map(Arc::as_ref)
     }
 
+    /// Fills a buffer with secret random bytes.
+    pub fn fill_random(&self, bytes: &mut [u8]) {
+        (self.random)(bytes);
+    }
+
     /// The store's id.
     pub fn store(&self) -> StoreId {
         self.store

@@ -41,13 +41,15 @@ pub(crate) enum Op {
     /// A published message, and a keyspace event. Only replicas act on these.
     Message = 18,
     Event = 19,
+    /// Gives a field of a hash the deadline in the second string, or with an empty one, none.
+    Timer = 20,
 }
 
 impl Op {
     /// Whether it applies to the collection that was last opened.
     pub fn is_row(self) -> bool {
         use Op::*;
-        matches!(self, PutRow | DropRow | DropRange | InsertAt | SetAt | CutAt)
+        matches!(self, PutRow | DropRow | DropRange | InsertAt | SetAt | CutAt | Timer)
     }
 
     /// Whether its first number is a database, and its first string a key there.
@@ -58,7 +60,7 @@ impl Op {
 }
 
 /// In the order of their numbers.
-const OPS: [Op; 20] = {
+const OPS: [Op; 21] = {
     use Op::*;
     [
         Mark,
@@ -81,6 +83,7 @@ const OPS: [Op; 20] = {
         DropRange,
         Message,
         Event,
+        Timer,
     ]
 };
 

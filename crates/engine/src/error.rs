@@ -28,6 +28,9 @@ pub enum Error {
     /// A key's deadline has passed on a replica, which has yet to hear what became of it.
     #[error("the primary has yet to expire the key")]
     Undecided,
+    /// So many fields of a hash had expired that some are left. Nothing else was changed, so try again.
+    #[error("expired fields are still being removed")]
+    Unfinished,
     /// The partition has stopped for good.
     #[error(transparent)]
     Stopped(Fault),
@@ -72,7 +75,8 @@ impl From<Error> for ReplayError {
             | Error::WrongKind
             | Error::TooLong
             | Error::TooMany
-            | Error::Undecided => Self::Malformed,
+            | Error::Undecided
+            | Error::Unfinished => Self::Malformed,
         }
     }
 }

@@ -27,7 +27,7 @@
 //! | `partition` | The locks, and the settings and journal that they share |
 //! | `keyspace` | Taking locks, and all that spans shards |
 //! | `collection` | Hashes, lists, sets, sorted sets and streams |
-//! | `transfer`, `transaction`, `replay` | What changes values of every kind |
+//! | `transfer`, `transaction`, `replay`, `maintenance` | What changes values of every kind |
 //! | `data` | The interface to the core's commit pipeline |
 #![forbid(unsafe_code)]
 
@@ -39,6 +39,7 @@ mod error;
 mod key;
 mod keyspace;
 mod limit;
+mod maintenance;
 mod oblivious;
 mod partition;
 mod payload;
@@ -76,7 +77,7 @@ pub use sealkv_policy::DATABASES;
 pub use sealkv_secure_cache::{BOOKKEEPING_PER_CHUNK, Fault, SealedMemory, Spool};
 pub use shard::blocking::QueueEntry;
 pub use shard::entry::Entry;
-pub use shard::state::{Audience, Event, Listener};
+pub use shard::state::{Audience, Caller, Event, Listener, Observer};
 pub use shard::string::{MAX_STRING_LEN, Text};
 pub use shards::Shards;
 pub use sieve::sieve;

@@ -2,7 +2,7 @@
 //!
 //! | Bytes | Field |
 //! |---|---|
-//! | 1 | the [`Layout`], with the top bit set if a deadline follows |
+//! | 1 | the [`Layout`], with the top bit set if a deadline follows, and the next if the body has timers |
 //! | 0 or 8 | the deadline, little-endian |
 //! | the rest | the body |
 
@@ -11,15 +11,18 @@ use sealkv_hash_index::Marks;
 
 use crate::error::{Error, Result};
 
-/// The key has a deadline.
+/// The key has a deadline, or its fields may.
 pub(crate) const VOLATILE: Marks = 1;
 /// The body refers to further storage, which must be freed with it.
 pub(crate) const OWNER: Marks = 2;
 
 pub(crate) const MAX_HEAD_LEN: usize = 9;
 const HAS_DEADLINE: u8 = 0x80;
+const IS_TIMED: u8 = 0x40;
 /// The bytes of a member's hash that go before it in a tree's key.
 pub(crate) const HASH_LEN: usize = 4;
+/// What goes before that hash among a hash's timers. It is beyond every deadline.
+pub(crate) const BY_FIELD: [u8; 4] = [0xff; 4];
 
 /// A kind of value, as `TYPE` tells them apart.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -106,24 +109,31 @@ impl Layout {
 pub(crate) struct Head {
     pub layout: Layout,
     pub deadline: Option<UnixMillis>,
+    /// It is a hash whose second tree holds its fields' deadlines.
+    pub is_timed: bool,
 }
 
 impl Head {
+    pub fn new(layout: Layout, deadline: Option<UnixMillis>) -> Self {
+        Self { layout, deadline, is_timed: false }
+    }
+
     /// `payload` has been verified, so it is one that [`Self::encode`] began.
     #[inline]
     pub fn decode(payload: &[u8]) -> (Self, &[u8]) {
         let (first, rest) = (payload[0], &payload[1..]);
-        let layout = Layout::from_code(first & !HAS_DEADLINE);
+        let (layout, is_timed) =
+            (Layout::from_code(first & !(HAS_DEADLINE | IS_TIMED)), first & IS_TIMED != 0);
         match rest.split_first_chunk().filter(|_| first & HAS_DEADLINE != 0) {
             Some((deadline, body)) => {
-                (Self { layout, deadline: Some(u64::from_le_bytes(*deadline)) }, body)
+                (Self { layout, is_timed, deadline: Some(u64::from_le_bytes(*deadline)) }, body)
             }
-            None => (Self { layout, deadline: None }, rest),
+            None => (Self { layout, is_timed, deadline: None }, rest),
         }
     }
 
     pub fn encode(self, buffer: &mut [u8; MAX_HEAD_LEN]) -> &[u8] {
-        buffer[0] = self.layout.to_code();
+        buffer[0] = self.layout.to_code() | if self.is_timed { IS_TIMED } else { 0 };
         if let Some(deadline) = self.deadline {
             buffer[0] |= HAS_DEADLINE;
             buffer[1..].copy_from_slice(&deadline.to_le_bytes());
@@ -136,7 +146,7 @@ impl Head {
     }
 
     pub fn marks(self) -> Marks {
-        (if self.deadline.is_some() { VOLATILE } else { 0 })
+        (if self.deadline.is_some() || self.is_timed { VOLATILE } else { 0 })
             | if self.layout.is_owner() { OWNER } else { 0 }
     }
 

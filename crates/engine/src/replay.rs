@@ -233,7 +233,7 @@ fn apply_row(
 ) -> Result<(), ReplayError> {
     let ([rank, end], len) = (numbers.map(|number| number as usize), rows.len());
     check_format(
-        (rows.kind() == Kind::List) != matches!(op, Op::PutRow | Op::DropRow | Op::DropRange),
+        (rows.kind() == Kind::List) == matches!(op, Op::SetAt | Op::InsertAt | Op::CutAt),
     )?;
     match op {
         Op::PutRow if rows.kind() == Kind::SortedSet => {
@@ -247,6 +247,12 @@ fn apply_row(
             check_format(matches!(rows.kind(), Kind::Stream | Kind::SortedSet))?;
             let ranks = rows.ranks_by_key(keyspace, [member, value])?;
             rows.remove_ranks(keyspace, ranks)?;
+        }
+        Op::Timer => {
+            let deadline =
+                value.try_into().ok().map(u64::from_le_bytes).filter(|&it| it <= i64::MAX as u64);
+            check_format(rows.kind() == Kind::Hash && deadline.is_some() != value.is_empty())?;
+            rows.set_field_deadline(keyspace, member, deadline)?;
         }
         Op::SetAt if rank < len => rows.replace(keyspace, rank, member)?,
         Op::SetAt | Op::InsertAt if rank <= len => rows.insert(keyspace, rank, member)?,

@@ -9,6 +9,10 @@ pub struct Stats {
     pub databases: [DatabaseStats; DATABASES],
     /// Keys removed because their time had passed.
     pub expired_keys: u64,
+    /// The same for fields of hashes.
+    pub expired_fields: u64,
+    /// Keys that some client watches.
+    pub watched_keys: usize,
     /// Keys removed to stay within the limit.
     pub evicted_keys: u64,
     /// Untrusted bytes taken from the host.
@@ -40,4 +44,6 @@ pub struct DatabaseStats {
     pub keys: u64,
     /// Keys with a deadline.
     pub volatile: u64,
+    /// Hashes in which some field has, or has had, a deadline.
+    pub timed: u64,
 }

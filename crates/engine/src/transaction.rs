@@ -145,6 +145,7 @@ impl Keyspace<'_> {
                         rows.set_score(self, name, current, Score::of(value))
                     }
                     Undo::Row => rows.put(self, name, value).map(drop),
+                    Undo::Timer { deadline } => rows.set_field_deadline(self, name, deadline),
                     Undo::Removed { rank } => rows.insert(self, rank, name),
                     Undo::Replaced { rank } => rows.replace(self, rank, name),
                     Undo::Inserted { rank } => rows.cut_ranks(self, rank..rank + 1),

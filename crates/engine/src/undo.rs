@@ -34,6 +34,8 @@ pub(crate) enum Undo {
     Row,
     /// The member was absent.
     NoRow,
+    /// The field had this deadline.
+    Timer { deadline: Option<u64> },
     /// The list had the element at this rank, and has lost it.
     Removed { rank: usize },
     /// The list had the element at this rank, and now has another there.

@@ -8,6 +8,7 @@ mod journal;
 mod keeper;
 mod lua;
 mod pattern;
+mod rdb;
 mod resp;
 
 /// One parser.
@@ -30,6 +31,7 @@ pub const TARGETS: &[Target] = &[
     Target { name: "glob", check: glob::check, seeds: glob::seeds },
     Target { name: "lua", check: lua::check, seeds: lua::seeds },
     Target { name: "pattern", check: pattern::check, seeds: pattern::seeds },
+    Target { name: "rdb", check: rdb::check, seeds: rdb::seeds },
 ];
 
 #[cfg(test)]

@@ -87,7 +87,9 @@ impl ValueCursor {
     pub fn advance(&mut self, reply: Reply, len: usize) -> KeyResult<Vec<KeyCommand>> {
         let before = self.count;
         let commands = match self.key_type {
-            KeyType::String if len > MAX_VALUE_LEN => return Err(Reason::LongValue.into()),
+            KeyType::String if len > sealkv_engine::MAX_STRING_LEN => {
+                return Err(Reason::LongValue.into());
+            }
             KeyType::String => {
                 let bytes = reply.bytes()?;
                 self.digest.add((before, &bytes));
@@ -115,6 +117,26 @@ impl ValueCursor {
             return Err(Reason::LongValue.into());
         }
         Ok(commands)
+    }
+
+    /// Takes in a deadline, or none, for each field that `commands` set, and adds the commands that set those.
+    pub fn add_field_deadlines(
+        &mut self,
+        commands: &mut Vec<KeyCommand>,
+        deadlines: Vec<Option<i64>>,
+    ) {
+        let timed = Vec::from_iter(
+            fields(commands)
+                .zip(deadlines)
+                .filter_map(|(field, deadline)| Some((field.to_vec(), deadline?))),
+        );
+        for (field, deadline) in timed {
+            self.digest.add((&field, deadline));
+            commands.push(KeyCommand::new(
+                "HPEXPIREAT",
+                &[&decimal(deadline), b"FIELDS", b"1", &field],
+            ));
+        }
     }
 
     pub fn is_done(&self) -> bool {
@@ -149,6 +171,11 @@ impl ValueCursor {
         }
         commands
     }
+}
+
+/// The fields of some HSET commands.
+pub fn fields(commands: &[KeyCommand]) -> impl Iterator<Item = &[u8]> {
+    commands.iter().flat_map(|it| it.arguments.iter().step_by(2)).map(Vec::as_slice)
 }
 
 /// Turns members and scores into ZADD's arguments, with one spelling for each number.

@@ -21,7 +21,7 @@ const DEFAULT_PORT: u16 = 6379;
 /// What the user says about a server.
 #[derive(Default)]
 pub struct Endpoint {
-    /// `redis[s]://[USER[:PASSWORD]@]HOST[:PORT]`
+    /// `redis[s]://[USER[:PASSWORD]@]HOST[:PORT][/DB]`, or for a source, the path of an RDB file.
     pub url: String,
     /// Holds a password, which takes the place of the URL's.
     pub password_file: Option<PathBuf>,
@@ -44,6 +44,8 @@ pub struct Server {
     pub side: Side,
     pub host: ServerName<'static>,
     pub port: u16,
+    /// The database that its URL names.
+    pub db: Option<u32>,
     pub user: Option<Vec<u8>>,
     pub password: Option<Zeroizing<Vec<u8>>>,
     pub tls: Option<TlsConnector>,
@@ -119,12 +121,24 @@ impl Server {
 
         let url = redis::parse_redis_url(&format!("redis://{address}"))
             .ok_or("has a bad port or host name (an IPv6 address goes in brackets)")?;
-        if !matches!(url.path(), "" | "/") || url.query().is_some() || url.fragment().is_some() {
-            return Err("must end at the port: every database is copied, and options are flags");
+        if url.query().is_some() || url.fragment().is_some() {
+            return Err("must end at the port or the database: options are flags");
         }
+        let db = Some(url.path().trim_matches('/')).filter(|it| !it.is_empty()).map(str::parse);
+        let db = db
+            .transpose()
+            .map_err(|_| "must end at the port or the database, which is a number")?;
         let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
         let host = host.to_owned().try_into().map_err(|_| "has a bad host name")?;
-        Ok(Self { side, host, port: url.port().unwrap_or(DEFAULT_PORT), user, password, tls: None })
+        Ok(Self {
+            side,
+            host,
+            port: url.port().unwrap_or(DEFAULT_PORT),
+            db,
+            user,
+            password,
+            tls: None,
+        })
     }
 }
 
@@ -208,7 +222,7 @@ mod tests {
         assert!(why("redis://").contains("bad host name"));
         assert!(why("redis://kv:65536").contains("bad port"));
         assert!(why("redis://::1").contains("brackets"));
-        for url in ["redis://kv/2", "redis://kv?protocol=3", "rediss://kv/#insecure"] {
+        for url in ["redis://kv/two", "redis://kv?protocol=3", "rediss://kv/#insecure"] {
             assert!(why(url).contains("must end at the port"), "{url}");
         }
     }

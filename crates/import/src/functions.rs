@@ -29,3 +29,13 @@ pub async fn load(store: &mut Connection, code: &[u8], overwrite: bool) -> KeyRe
 pub async fn delete(store: &mut Connection, name: &[u8]) -> KeyResult {
     store.call(cmd("FUNCTION DELETE", &[name])).await?.checked().map(drop)
 }
+
+/// The name in a library's first line, such as `#!lua name=tools`.
+pub fn name_of(code: &[u8]) -> Vec<u8> {
+    let first = code.split(|&byte| byte == b'\n').next().unwrap_or_default();
+    first
+        .split(u8::is_ascii_whitespace)
+        .find_map(|word| word.strip_prefix(b"name="))
+        .unwrap_or_default()
+        .into()
+}

@@ -21,6 +21,15 @@ impl Scan {
         Self { cursor: Some(0) }
     }
 
+    async fn has_any(mut self, connection: &mut Connection) -> Result<bool, Error> {
+        while let Some(page) = self.next_page(connection).await? {
+            if !page.is_empty() {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
     pub async fn next_page(
         &mut self,
         connection: &mut Connection,
@@ -67,6 +76,18 @@ pub async fn databases(
                 let keys = counts.split(',').find_map(|it| it.strip_prefix("keys="));
                 databases.extend(db.zip(keys.and_then(|keys| keys.parse::<u64>().ok())));
             }
+        }
+    }
+    // Some proxies leave the databases out of INFO.
+    for db in
+        (0..sealkv_engine::DATABASES as u32).take(if databases.is_empty() { usize::MAX } else { 0 })
+    {
+        match connection.select(db).await {
+            Err(KeyError::Fatal(error)) => return Err(error),
+            Err(KeyError::Failed(Reason::Refused(_, why))) if why.starts_with("ERR") => break,
+            // It may have keys, so the refusal must be reported.
+            Err(_) => _ = databases.insert(db, 0),
+            Ok(()) => databases.extend(Scan::new().has_any(connection).await?.then_some((db, 0))),
         }
     }
     Ok(databases)

@@ -1,4 +1,4 @@
-//! Copies a live Redis or Valkey into a store, as an ordinary client of both.
+//! Copies a live Redis or Valkey into a store, as an ordinary client of both. The source may be an RDB file too.
 //!
 //! It works in rounds. Each round compares every key and copies those that differ, and the import
 //! is done once a round has found nothing to copy. A key appears in the store complete or not at all.
@@ -16,6 +16,7 @@ mod cursor;
 mod digest;
 mod endpoint;
 mod error;
+mod file;
 mod functions;
 mod importer;
 mod keyspace;
@@ -23,7 +24,9 @@ mod outcome;
 mod progress;
 mod read;
 mod reply;
+mod selection;
 mod socket;
+mod stored;
 mod stream;
 #[cfg(test)]
 mod tests;
@@ -35,8 +38,11 @@ use connection::{Connection, Limits};
 pub use endpoint::Endpoint;
 use endpoint::{Server, Side};
 pub use error::Error;
-use importer::{Importer, Share};
+use file::Contents;
+use importer::{Importer, Share, Source};
 pub use importer::{Options, Report};
+use read::Reader;
+pub use selection::Selection;
 
 /// Runs an import. Each key or library that is not copied gets a line in `out`, with the reason.
 ///
@@ -47,14 +53,22 @@ pub async fn import(
     options: Options,
     out: &mut dyn Write,
 ) -> Result<Report, Error> {
-    let (source, store) = (Server::new(Side::Source, source)?, Server::new(Side::Store, store)?);
+    let server =
+        source.url.contains("://").then(|| Server::new(Side::Source, source)).transpose()?;
+    let store = Server::new(Side::Store, store)?;
+    let selection = options.selection.with_urls(server.as_ref().and_then(|it| it.db), store.db)?;
+    let (options, file) = (
+        Options { selection, ..options },
+        server.is_none().then(|| Contents::read(source.url.as_ref())).transpose()?,
+    );
+    let primaries = async |server: Option<&Server>| match server {
+        Some(server) => {
+            cluster::primaries(&mut Connection::open(server.clone(), Limits::DEFAULT).await?).await
+        }
+        None => Ok([Default::default()].into()),
+    };
     let sides = async || {
-        let mut source = Connection::open(source.clone(), Limits::DEFAULT).await?;
-        let mut store = Connection::open(store.clone(), Limits::DEFAULT).await?;
-        Ok::<_, Error>([
-            cluster::primaries(&mut source).await?,
-            cluster::primaries(&mut store).await?,
-        ])
+        Ok::<_, Error>([primaries(server.as_ref()).await?, primaries(Some(&store)).await?])
     };
     let (before, mut total) = (sides().await?, Report::default());
     for (to, held) in &before[1] {
@@ -62,7 +76,15 @@ pub async fn import(
             .iter()
             .filter_map(|(from, own)| Some((from, own, cluster::overlap(own, held)?)));
         for (count, (from, own, slots)) in shares.enumerate() {
-            let source = Connection::open(source.at(from)?, Limits::DEFAULT).await?;
+            let source = match (&server, &file) {
+                (Some(server), _) => Source::Server(Box::new(
+                    Reader::source(Connection::open(server.at(from)?, Limits::DEFAULT).await?)
+                        .await?,
+                )),
+                (None, file) => {
+                    Source::File(file.as_ref().expect("a source that is no server is a file"))
+                }
+            };
             let store = Connection::open(store.at(to)?, Limits::DEFAULT).await?;
             let share = Share {
                 slots,
@@ -70,7 +92,9 @@ pub async fn import(
                 to_cluster: held.is_some(),
                 has_libraries: count == 0,
             };
-            let report = Importer::new(source, store, options, share, out).await?.run().await?;
+            let report = Importer::new(source, store, &options, share, out).run().await?;
+            total.copied += report.copied;
+            total.deleted += report.deleted;
             total.matched += report.matched;
             total.failed += report.failed;
             total.only_in_store += report.only_in_store;

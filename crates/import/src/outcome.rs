@@ -31,7 +31,11 @@ pub enum Reason {
     LongKey,
     LongValue,
     ModuleType(Vec<u8>),
-    FieldExpiry,
+    NotForOblivious,
+    /// So many keys of an oblivious database are not the source's.
+    Unlisted(u64),
+    /// It may have such keys.
+    Uncounted,
     Exists,
     KeptChanging,
     Refused(Side, String),
@@ -67,10 +71,25 @@ impl Display for Reason {
         match self {
             Self::LongKey => write!(out, "too large: a key takes up to {key} KiB"),
             Self::LongValue => {
-                write!(out, "too large: a string or element takes up to {value} MiB")
+                write!(
+                    out,
+                    "too large: a string takes up to {} MiB, and an element {value}",
+                    sealkv_engine::MAX_STRING_LEN >> 20
+                )
             }
             Self::ModuleType(name) => write!(out, "module type: sealkv has no {}", Quoted(name)),
-            Self::FieldExpiry => write!(out, "field expiry: in sealkv only whole keys expire"),
+            Self::NotForOblivious => write!(
+                out,
+                "oblivious: such a database has only strings, and hashes whose fields do not expire"
+            ),
+            Self::Unlisted(count) => write!(
+                out,
+                "oblivious: it has {count} other keys, which cannot be listed; empty it with FLUSHDB, and import again"
+            ),
+            Self::Uncounted => write!(
+                out,
+                "oblivious: its keys cannot be listed, so --prune cannot find those that the source lacks"
+            ),
             Self::Exists => write!(out, "exists: the store's differs, and --replace overwrites it"),
             Self::KeptChanging => {
                 write!(out, "kept changing: stop its writers, and import again with --replace")

@@ -22,6 +22,9 @@ pub struct Progress<'a> {
     expected: u64,
     last_logged: Instant,
     pub stats: RoundStats,
+    /// Over all rounds.
+    pub copied: u64,
+    pub deleted: u64,
 }
 
 /// What one round found.
@@ -38,6 +41,7 @@ pub struct RoundStats {
 pub enum Item<'a> {
     Key(u32, &'a [u8]),
     Library(&'a [u8]),
+    Database(u32),
     /// All the libraries, if they cannot be listed.
     LibraryList,
 }
@@ -66,6 +70,8 @@ impl<'a> Progress<'a> {
             expected: 0,
             last_logged,
             stats,
+            copied: 0,
+            deleted: 0,
         }
     }
 
@@ -77,10 +83,11 @@ impl<'a> Progress<'a> {
     pub fn note(&mut self, item: Item, result: KeyResult<Action>) -> Result<(), Error> {
         match result {
             Ok(Action::Written | Action::WrittenExpiring) => {
-                _ = self.written.insert(fingerprint(item))
+                self.copied += u64::from(self.written.insert(fingerprint(item)));
             }
             Ok(Action::Deleted | Action::DeletedExpiring) => {
-                _ = self.written.remove(&fingerprint(item))
+                self.deleted += 1;
+                self.written.remove(&fingerprint(item));
             }
             _ => {}
         }
@@ -126,7 +133,7 @@ impl<'a> Progress<'a> {
 
     pub fn end_round(&self) -> RoundStats {
         let (round, RoundStats { matched, changed, .. }) = (self.round, self.stats);
-        tracing::info!("round {round}: {matched} matched, {changed} copied or changing");
+        tracing::info!("round {round}: {matched} matched, {changed} copied, deleted or changing");
         self.stats
     }
 
@@ -142,6 +149,7 @@ impl Display for Item<'_> {
         match self {
             Self::Key(db, key) => write!(out, "db {db} {}", Quoted(key)),
             Self::Library(name) => write!(out, "library {}", Quoted(name)),
+            Self::Database(db) => write!(out, "db {db}"),
             Self::LibraryList => write!(out, "function libraries"),
         }
     }

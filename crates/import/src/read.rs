@@ -9,7 +9,7 @@ use redis::Cmd;
 
 use crate::command::{KeyCommand, cmd, decimal, transaction};
 use crate::connection::Connection;
-use crate::cursor::{CHUNK_LEN, KeyType, ValueCursor};
+use crate::cursor::{CHUNK_LEN, KeyType, ValueCursor, fields};
 use crate::digest::Digest;
 use crate::error::Error;
 use crate::outcome::{KeyError, KeyResult, Reason};
@@ -28,6 +28,8 @@ pub struct Reader {
     /// Redis 6 has only PTTL.
     has_pexpiretime: bool,
     has_field_expiry: bool,
+    /// Whether the selected database has only the commands of an oblivious one.
+    pub is_oblivious: bool,
 }
 
 /// A key that the source has.
@@ -58,8 +60,8 @@ pub struct Summary {
     stream_counters: Option<Digest>,
 }
 
-/// A value that was read in one chunk, as the commands that recreate it.
-pub struct SmallValue {
+/// A value that was read all at once, as the commands that recreate it.
+pub struct WholeValue {
     pub summary: Summary,
     pub commands: Vec<KeyCommand>,
 }
@@ -69,14 +71,19 @@ impl Reader {
         let deadline = connection.call(cmd("PEXPIRETIME key", &[])).await?;
         let has_pexpiretime = deadline.as_integer().is_some()
             || deadline.error_code().is_some_and(|it| it == "MOVED");
-        // A server that has HPTTL and forbids it may hold fields that expire. Each of its hashes is
+        // A server that has it and forbids it may hold fields that expire. Each of its hashes is
         // then reported as refused.
-        let fields = connection.call(cmd("HPTTL key FIELDS 1 field", &[])).await?;
-        Ok(Self { connection, has_pexpiretime, has_field_expiry: !fields.is_unknown_command() })
+        let fields = connection.call(cmd("HPEXPIRETIME key FIELDS 1 field", &[])).await?;
+        Ok(Self {
+            connection,
+            has_pexpiretime,
+            has_field_expiry: !fields.is_unknown_command(),
+            is_oblivious: false,
+        })
     }
 
     pub fn store(connection: Connection) -> Self {
-        Self { connection, has_pexpiretime: true, has_field_expiry: false }
+        Self { connection, has_pexpiretime: true, has_field_expiry: true, is_oblivious: false }
     }
 
     /// The type and the size of each key.
@@ -97,14 +104,18 @@ impl Reader {
     /// Reads each key in one chunk. One that proves larger gives [`KeyError::NeedsChunks`].
     pub async fn read_small(
         &mut self,
-        keys: &[KeyInfo],
-    ) -> Result<Vec<KeyResult<SmallValue>>, Error> {
+        keys: &[&KeyInfo],
+    ) -> Result<Vec<KeyResult<WholeValue>>, Error> {
         let not_small = || Err(KeyError::NeedsChunks(MAX_CHUNK_ELEMENTS));
         let query = |key: &KeyInfo| {
-            let read = ValueCursor::new(key.key_type).next_read(MAX_CHUNK_ELEMENTS);
+            let read = match key.key_type {
+                KeyType::String if self.is_oblivious => KeyCommand::new("GET", &[]),
+                _ if self.is_oblivious => KeyCommand::new("HGETALL", &[]),
+                key_type => ValueCursor::new(key_type).next_read(MAX_CHUNK_ELEMENTS),
+            };
             transaction(self.metadata_query(key).into_iter().chain([read.for_key(&key.name)]))
         };
-        let queries = keys.iter().map(query).collect();
+        let queries = keys.iter().copied().map(query).collect();
         let Some(replies) = self.connection.try_batch(queries).await? else {
             return Ok(keys.iter().map(|_| not_small()).collect());
         };
@@ -112,23 +123,30 @@ impl Reader {
             let [type_name, len, ttl, deadline, chunk] = last(replies)?.tuple()?;
             let metadata = self.parse_metadata(key, [type_name, len, ttl, deadline])?;
             let mut cursor = ValueCursor::new(key.key_type);
+            let chunk = if self.is_oblivious && key.key_type == KeyType::Hash {
+                chunk.into_last_page()
+            } else {
+                chunk
+            };
             let commands = cursor.advance(chunk, metadata.len)?;
-            let summary = Summary::new(metadata, &cursor);
-            if cursor.is_done() { Ok(SmallValue { summary, commands }) } else { not_small() }
+            cursor
+                .is_done()
+                .then_some((metadata, cursor, commands))
+                .ok_or(KeyError::NeedsChunks(MAX_CHUNK_ELEMENTS))
         };
-        let mut values: Vec<_> = keys.iter().zip(replies).map(value).collect();
+        let values: Vec<KeyResult<_>> = keys.iter().copied().zip(replies).map(value).collect();
 
         let queries = keys.iter().zip(&values).map(|(key, value)| match value {
-            Ok(value) => self.field_expiry_query(key, &value.commands),
+            Ok((.., commands)) => self.field_expiry_query(key, commands),
             Err(_) => Vec::new(),
         });
         let replies = self.connection.batch(queries.collect()).await?;
-        for (value, replies) in values.iter_mut().zip(replies) {
-            if let Err(error) = check_field_expiry(replies) {
-                *value = Err(error);
-            }
-        }
-        Ok(values)
+        let finish = |(value, replies): (KeyResult<(_, ValueCursor, _)>, _)| {
+            let (metadata, mut cursor, mut commands) = value?;
+            cursor.add_field_deadlines(&mut commands, field_deadlines(replies)?);
+            Ok(WholeValue::new(metadata, &cursor, commands))
+        };
+        Ok(values.into_iter().zip(replies).map(finish).collect())
     }
 
     /// Reads a key of any size, and hands the commands that recreate each chunk to `on_chunk`.
@@ -167,9 +185,12 @@ impl Reader {
                 // the connection, so the key must be read again from its start.
                 None => return Err(KeyError::NeedsChunks(elements.div_ceil(8))),
             };
-            let commands = cursor.advance(chunk, metadata.len)?;
+            let mut commands = cursor.advance(chunk, metadata.len)?;
             let query = self.field_expiry_query(key, &commands);
-            check_field_expiry(self.connection.pipeline(query).await?)?;
+            cursor.add_field_deadlines(
+                &mut commands,
+                field_deadlines(self.connection.pipeline(query).await?)?,
+            );
             on_chunk(commands).await?;
         }
         Ok(Summary::new(metadata, &cursor))
@@ -196,16 +217,32 @@ impl Reader {
         })
     }
 
-    /// An HPTTL for the fields of each HSET among `commands`.
+    /// Asks for the deadline of each field that `commands` set.
     fn field_expiry_query(&self, key: &KeyInfo, commands: &[KeyCommand]) -> Vec<Cmd> {
-        let query = |hset: &KeyCommand| {
-            let count = decimal(hset.arguments.len() / 2);
-            let mut arguments = vec![&key.name[..], b"FIELDS", &count];
-            arguments.extend(hset.arguments.iter().step_by(2).map(Vec::as_slice));
-            cmd("HPTTL", &arguments)
+        let is_needed =
+            self.has_field_expiry && !self.is_oblivious && key.key_type == KeyType::Hash;
+        let fields = Vec::from_iter(fields(commands).take_while(|_| is_needed));
+        let query = |fields: &[&[u8]]| {
+            cmd(
+                "HPEXPIRETIME",
+                &[&[&key.name[..], b"FIELDS", &decimal(fields.len())], fields].concat(),
+            )
         };
-        let is_needed = self.has_field_expiry && key.key_type == KeyType::Hash;
-        commands.iter().filter(|_| is_needed).map(query).collect()
+        fields.chunks(MAX_CHUNK_ELEMENTS).map(query).collect()
+    }
+}
+
+impl Metadata {
+    /// With a deadline that is known to the millisecond.
+    pub fn exact(len: usize, deadline: Option<i64>) -> Self {
+        let expires_soon = deadline.is_some_and(|deadline| deadline - now() < CLOCK_SKEW_MILLIS);
+        Self { len, deadline, deadline_tolerance: 0, expires_soon }
+    }
+}
+
+impl WholeValue {
+    pub fn new(metadata: Metadata, cursor: &ValueCursor, commands: Vec<KeyCommand>) -> Self {
+        Self { summary: Summary::new(metadata, cursor), commands }
     }
 }
 
@@ -235,15 +272,11 @@ fn parse_type(type_name: Reply) -> KeyResult<KeyType> {
     }
 }
 
-fn check_field_expiry(replies: Vec<Reply>) -> KeyResult {
-    for reply in replies {
-        if reply.items()?.iter().any(|ttl| matches!(ttl.as_integer(), Some(0..))) {
-            return Err(Reason::FieldExpiry.into());
-        }
-    }
-    Ok(())
+fn field_deadlines(replies: Vec<Reply>) -> KeyResult<Vec<Option<i64>>> {
+    let lists = replies.into_iter().map(Reply::items).collect::<KeyResult<Vec<_>>>()?;
+    Ok(lists.iter().flatten().map(|it| it.as_integer().filter(|&time| time >= 0)).collect())
 }
 
-fn now() -> i64 {
+pub fn now() -> i64 {
     SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as i64
 }

@@ -93,6 +93,11 @@ impl Reply {
         exactly(self.items()?)
     }
 
+    /// Itself, as the last page of a scan.
+    pub fn into_last_page(self) -> Self {
+        Self { value: Value::Array(vec![Value::BulkString(b"0".into()), self.value]), ..self }
+    }
+
     /// Takes a value out of an array of names and values. It is nil if the name is not there.
     pub fn take_field(&mut self, name: &str) -> Self {
         let items =

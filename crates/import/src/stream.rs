@@ -46,7 +46,7 @@ enum Stage {
 
 /// The milliseconds in the upper half, and the sequence number in the lower.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-struct Id(u128);
+pub struct Id(pub u128);
 
 impl StreamCursor {
     pub fn next_read(&self, rows: usize) -> KeyCommand {
@@ -241,7 +241,7 @@ impl Id {
         Ok(id.ok_or(Reason::Unreadable)?)
     }
 
-    fn text(self) -> Vec<u8> {
+    pub fn text(self) -> Vec<u8> {
         format!("{}-{}", self.0 >> 64, self.0 as u64).into()
     }
 

@@ -29,11 +29,13 @@ async fn replies_beyond_the_limit_are_read_again_in_smaller_chunks() {
     }
     from.run("SET short 1");
 
-    let (options, mut out) = (Options { replace: false, prune: false, max_rounds: 2 }, Vec::new());
+    let (options, mut out) = (Options { max_rounds: 2, ..Options::default() }, Vec::new());
     let slots = sealkv_policy::slots::Slots::from_fn(|_| true);
     let share = Share { slots, from_cluster: false, to_cluster: false, has_libraries: true };
-    let importer = Importer::new(open(&source).await, open(&store).await, options, share, &mut out);
-    let report = importer.await.unwrap().run().await.unwrap();
+    let reader = Reader::source(open(&source).await).await.unwrap();
+    let importer =
+        Importer::new(Source::Server(reader.into()), open(&store).await, &options, share, &mut out);
+    let report = importer.run().await.unwrap();
 
     let out = String::from_utf8(out).unwrap();
     assert_eq!((report.matched, report.failed), (2, 1), "{out}");

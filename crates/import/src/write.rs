@@ -11,7 +11,7 @@ use crate::cursor::KeyType;
 use crate::digest::fingerprint;
 use crate::error::Error;
 use crate::outcome::{KeyError, KeyResult};
-use crate::read::{KeyInfo, Metadata, Reader, SmallValue};
+use crate::read::{KeyInfo, Metadata, Reader, WholeValue};
 use crate::reply::{Reply, last};
 
 /// A temporary key expires this long after its last chunk, in case the import has died.
@@ -24,6 +24,8 @@ pub struct Target<'a> {
     pub overwrite: bool,
     /// In a cluster, it can be renamed only from a key of its own slot.
     pub has_slot: bool,
+    /// An oblivious database has no renaming, and its values are short.
+    pub is_oblivious: bool,
 }
 
 /// Makes the commands for a value that is being built.
@@ -36,11 +38,11 @@ struct TempKey<'a> {
 /// Writes small keys in two pipelines: one builds them, and one renames them.
 pub async fn write_small(
     store: &mut Connection,
-    keys: &[(Target<'_>, SmallValue)],
+    keys: &[(Target<'_>, WholeValue)],
 ) -> Result<Vec<KeyResult>, Error> {
-    let build = |(target, value): &(Target, SmallValue)| {
-        if target.key.key_type == KeyType::String {
-            return vec![set(*target, value)];
+    let build = |(target, value): &(Target, WholeValue)| {
+        if is_one_step(*target, value) {
+            return in_one_step(*target, value);
         }
         let mut temp = TempKey::new(*target);
         let mut commands = temp.append(&value.commands);
@@ -51,9 +53,9 @@ pub async fn write_small(
 
     let (mut results, mut renames) = (Vec::new(), Vec::new());
     for ((target, value), replies) in keys.iter().zip(replies) {
-        let (result, rename) = match target.key.key_type {
-            KeyType::String => (last(replies).and_then(check_written), Vec::new()),
-            _ => {
+        let (result, rename) = match is_one_step(*target, value) {
+            true => (check_all(replies).and_then(check_written), Vec::new()),
+            false => {
                 let metadata = value.summary.metadata;
                 let built = check_all(replies).and_then(|len| check_len(len, metadata));
                 let rename = TempKey::new(*target).finish(built.is_ok().then_some(metadata));
@@ -138,8 +140,27 @@ impl<'a> TempKey<'a> {
     }
 }
 
-/// A short string needs no temporary key.
-fn set(target: Target, value: &SmallValue) -> Cmd {
+/// Such a value needs no temporary key.
+fn is_one_step(target: Target, value: &WholeValue) -> bool {
+    target.is_oblivious || (target.key.key_type == KeyType::String && value.commands.len() == 1)
+}
+
+fn in_one_step(target: Target, value: &WholeValue) -> Vec<Cmd> {
+    let name = &target.key.name;
+    if target.key.key_type != KeyType::String {
+        // The store takes back a transaction that does not fit.
+        let expire = value
+            .summary
+            .metadata
+            .deadline
+            .map(|deadline| cmd("PEXPIREAT", &[name, &decimal(deadline)]));
+        return transaction(
+            [cmd("DEL", &[name])]
+                .into_iter()
+                .chain(value.commands.iter().map(|it| it.for_key(name)))
+                .chain(expire),
+        );
+    }
     let mut set = value.commands[0].for_key(&target.key.name);
     if let Some(deadline) = value.summary.metadata.deadline {
         set.arg("PXAT").arg(deadline);
@@ -147,7 +168,7 @@ fn set(target: Target, value: &SmallValue) -> Cmd {
     if !target.overwrite {
         set.arg("NX");
     }
-    set
+    vec![set]
 }
 
 /// As [`last`], but it also looks into the replies of transactions.

@@ -269,7 +269,7 @@ impl Worker {
                 Awaited::Answered(challenge) => {
                     server.core.authority.challenges.is_answered(challenge)
                 }
-                Awaited::OpenGate => !server.shared.gate.is_closed(),
+                Awaited::OpenGate => !server.shared.is_shut(),
             };
             let due: Vec<_> = self.held.extract_if(.., |(awaited, _)| is_due(*awaited)).collect();
             for &(_, id) in &due {

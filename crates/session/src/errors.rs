@@ -25,6 +25,11 @@ pub(crate) const OBLIVIOUS_ELSEWHERE: Failure = Failure::Fixed(
     "ERR an oblivious database is whole in partition 0; connect to its primary without cluster mode",
 );
 
+/// An invalidation would tell the host that a write was to a key which had been read.
+pub(crate) const OBLIVIOUS_IN_CACHE: Failure = Failure::limit(
+    "ERR what is read from an oblivious database cannot be tracked; use CLIENT TRACKING OFF",
+);
+
 pub(crate) fn write_refused(refusal: WriteRefusal) -> Failure {
     match refusal {
         WriteRefusal::DiskFull => DISK_FULL,

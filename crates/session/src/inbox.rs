@@ -83,12 +83,22 @@ impl Inbox {
         self.wake();
     }
 
+    /// Notes that the connection has ended.
+    pub fn close(&self) {
+        self.is_killed.store(true, SeqCst);
+        self.discard_messages();
+    }
+
     pub fn is_killed(&self) -> bool {
         self.is_killed.load(SeqCst)
     }
 
     pub fn set_reader(&self, reader: Option<Arc<User>>) {
         lock(&self.contents).reader = reader;
+    }
+
+    pub fn reader(&self) -> Option<Arc<User>> {
+        lock(&self.contents).reader.clone()
     }
 
     /// Whether it still takes messages, and may hear of this key.
@@ -103,7 +113,7 @@ impl Inbox {
     pub fn post(&self, delivery: Delivery) -> bool {
         let mut contents = lock(&self.contents);
         let Contents { deliveries, backlog, charge, .. } = &mut *contents;
-        if self.is_killed() {
+        if self.is_killed() || deliveries.back().is_some_and(|last| delivery.is_covered_by(last)) {
             return true;
         } else if *backlog > SUBSCRIBER_BACKLOG {
             return false;

@@ -5,6 +5,7 @@
 //! or the server: logins, transactions, scripts, messages and administration.
 #![forbid(unsafe_code)]
 
+mod denials;
 mod dispatch;
 mod errors;
 mod gate;
@@ -13,6 +14,8 @@ mod inbox;
 mod limits;
 mod lua;
 mod message;
+mod monitors;
+mod pause;
 mod pipeline;
 mod pubsub;
 #[cfg(not(target_env = "sgx"))]
@@ -22,6 +25,7 @@ mod slow_log;
 mod state;
 mod stats;
 mod table;
+mod tracking;
 mod tunables;
 mod wakeups;
 
@@ -42,15 +46,19 @@ pub use pipeline::{Progress, Session};
 pub use reference::{is_command, reference};
 pub use registry::{Addresses, ClientSlot};
 
+use denials::Denials;
 use dispatch::{Dispatcher, Waiters};
 use gate::Gate;
 use lua::Lua;
+use monitors::Monitors;
+use pause::Pause;
 use pubsub::Broker;
 use registry::Registry;
 use slow_log::SlowLog;
 use state::State;
 use stats::{Counters, Statistics};
 use table::Table;
+use tracking::Tracker;
 use tunables::Tuning;
 use wakeups::Wakeups;
 
@@ -82,6 +90,12 @@ pub struct Shared {
     slow_log: Mutex<SlowLog>,
     tuning: Tuning,
     scripts: handlers::Scripts,
+    tracker: Arc<Tracker>,
+    monitors: Arc<Monitors>,
+    pause: Pause,
+    denials: Denials,
+    /// New at each start.
+    run_id: String,
 }
 
 /// The enclave's heap, and the budgets within it.
@@ -141,8 +155,22 @@ impl Shared {
             slow_log: Mutex::default(),
             tuning: Tuning::default(),
             scripts: handlers::Scripts::default(),
+            tracker: Arc::new(Tracker::new(&budgets.clients)),
+            monitors: Arc::new(Monitors::new(&budgets.clients)),
+            pause: Pause::default(),
+            denials: Denials::default(),
+            run_id: random_digits(&core.committer, 40),
             budgets,
         }
+    }
+
+    /// Whether some requests must wait for a script, or for `CLIENT PAUSE` to end.
+    pub fn is_shut(&self) -> bool {
+        self.gate.is_closed() || self.pause.left(self.authority.lease.uptime(), true) > 0
+    }
+
+    fn longest_request(&self) -> usize {
+        limits::longest_request(self.budgets.clients.limit())
     }
 
     /// The flags of the commands that are sure to use the journal.
@@ -183,6 +211,7 @@ impl Local {
     /// more is waiting.
     pub fn maintain(&mut self) -> bool {
         let Some(partition) = self.shared.partition.get() else { return false };
+        self.shared.tracker.follow_lease(self.shared.authority.is_ready());
         let has_more = partition.maintain(self.number, self.shared.workers);
         self.serve_waiters(self.number, self.shared.workers);
         has_more
@@ -221,6 +250,13 @@ impl<'a, 's> Context<'a, 's> {
     fn now(&self) -> i64 {
         self.keyspace.now() as i64
     }
+}
+
+/// Secret ones, in hexadecimal.
+fn random_digits(committer: &Committer, count: usize) -> String {
+    let mut bytes = vec![0; count];
+    committer.fill_random(&mut bytes);
+    bytes.into_iter().filter_map(|byte| char::from_digit((byte & 0xf).into(), 16)).collect()
 }
 
 /// What access control needs to know of every command.

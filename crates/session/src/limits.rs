@@ -75,3 +75,22 @@ pub const HANDOVER_MILLIS: u64 = 400;
 pub(crate) const NEWS_MILLIS: u64 = 1_500;
 /// The longest message to all partitions, with its channel, and the most that wait for the keeper.
 pub(crate) const FORWARDED_LEN: (usize, usize) = (256 << 10, 16 << 20);
+
+/// The keys that clients have cached take one part in this many of the clients' memory. Beyond that, some are
+/// invalidated early. Notices that wait to be sent take as much.
+pub(crate) const TRACKING_SHARE: usize = 8;
+/// A client that is this far behind is told to drop its whole cache, in place of more keys.
+pub(crate) const INVALIDATION_BACKLOG: usize = MIB;
+/// Each change is compared with every prefix of a client that tracks by prefix.
+pub(crate) const MOST_PREFIXES: usize = 1024;
+/// As in Redis, the entries in `ACL LOG`, and how long one takes in others like it.
+pub(crate) const DENIALS_LEN: usize = 128;
+pub(crate) const DENIAL_MILLIS: u64 = 60_000;
+
+/// The longest request of one argument of any length.
+pub(crate) const ONE_VALUE_REQUEST_LEN: usize = sealkv_resp::MAX_VALUE_LEN + 2 * SPARE_LEN;
+
+/// The longest request, if clients have this much memory. It must fit beside the buffer that it outgrew.
+pub(crate) fn longest_request(clients: usize) -> usize {
+    (clients / 16 * 9 / MIB * MIB).clamp(ONE_VALUE_REQUEST_LEN, sealkv_resp::MAX_REQUEST_LEN)
+}

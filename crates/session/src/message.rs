@@ -7,7 +7,7 @@ use std::sync::Arc;
 use sealkv_authority::{Scope, User};
 use sealkv_budget::{Budget, Buffer, Charge, OverBudget};
 use sealkv_engine::{Database, Key, Ticket};
-use sealkv_resp::Reply;
+use sealkv_resp::{Protocol, Reply};
 
 /// The headers around a message on the wire, about.
 const FRAMING_LEN: usize = 32;
@@ -27,10 +27,16 @@ pub(crate) struct Publication<'a> {
     pub about: Option<Key<'a>>,
 }
 
-/// A message on its way to one subscriber.
-pub(crate) struct Delivery {
-    message: Arc<Message>,
-    pattern: Option<Topic>,
+/// Something on its way to one connection.
+pub(crate) enum Delivery {
+    /// With the pattern that it matched, if any.
+    Message(Arc<Message>, Option<Topic>),
+    /// The key that this is about may have changed, or with none, any key.
+    Invalidation(Option<Arc<Message>>),
+    /// The connection of this number, which took its invalidations, has gone.
+    BrokenRedirect(u64),
+    /// The body is a line for `MONITOR`.
+    Command(Arc<Message>),
 }
 
 pub(crate) struct Message {
@@ -55,10 +61,37 @@ impl Message {
         budget: &Budget,
         unread: &Budget,
     ) -> Result<Arc<Self>, OverBudget> {
+        let (db, key) = about.map(|key| (key.db, key.bytes)).unzip();
+        Self::of(scope, [channel, body, key.unwrap_or_default()], (db, ticket), [budget, unread])
+    }
+
+    /// One that is on no channel, and waits for no commit.
+    pub fn notice(
+        body: &[u8],
+        about: Option<(Database, &[u8])>,
+        budgets: [&Budget; 2],
+    ) -> Result<Arc<Self>, OverBudget> {
+        let (db, key) = about.unzip();
+        Self::of(Scope::Channel, [&[], body, key.unwrap_or_default()], (db, 0), budgets)
+    }
+
+    fn key(&self) -> &[u8] {
+        &self.bytes[self.body.end..]
+    }
+
+    fn is_for(&self, user: &User) -> bool {
+        self.db.is_none_or(|db| user.may_see(db, self.key()))
+    }
+
+    fn of(
+        scope: Scope,
+        parts @ [channel, body, _]: [&[u8]; 3],
+        (db, ticket): (Option<Database>, Ticket),
+        [budget, unread]: [&Budget; 2],
+    ) -> Result<Arc<Self>, OverBudget> {
         /// With the counts of its `Arc`, and the allocator's own for two blocks.
         const COST: usize = size_of::<Message>() + 64;
-        let (parts, mut bytes) =
-            ([channel, body, about.map_or(&[], |key| key.bytes)], Buffer::new(budget));
+        let mut bytes = Buffer::new(budget);
         bytes.reserve(parts.iter().map(|part| part.len()).sum())?;
         parts.iter().try_for_each(|part| bytes.extend(part))?;
         Ok(Arc::new(Self {
@@ -66,50 +99,84 @@ impl Message {
             _charges: [budget.charge(COST)?, unread.charge(COST + bytes.len())?],
             bytes,
             body: channel.len()..channel.len() + body.len(),
-            db: about.map(|key| key.db),
+            db,
             ticket,
         }))
     }
 }
 
 impl Delivery {
-    pub(crate) fn new(message: &Arc<Message>, pattern: Option<&Topic>) -> Self {
-        Self { message: message.clone(), pattern: pattern.cloned() }
-    }
-
     pub fn len(&self) -> usize {
-        FRAMING_LEN + self.message.body.end + self.pattern.as_ref().map_or(0, |it| it.name().len())
-    }
-
-    /// What must be committed before it is sent.
-    pub fn ticket(&self) -> Ticket {
-        self.message.ticket
+        FRAMING_LEN
+            + match self {
+                Self::Message(message, pattern) => {
+                    message.body.end + pattern.as_ref().map_or(0, |it| it.name().len())
+                }
+                Self::Invalidation(Some(notice)) | Self::Command(notice) => notice.bytes.len(),
+                _ => 0,
+            }
     }
 
     /// The subscription that it is for.
-    pub(crate) fn subscription(&self) -> (Scope, &[u8]) {
-        let Message { scope, bytes, body, .. } = &*self.message;
-        self.pattern
-            .as_ref()
-            .map_or((*scope, &bytes[..body.start]), |it| (Scope::Pattern, it.name()))
+    pub fn subscription(&self) -> Option<(Scope, &[u8])> {
+        let Self::Message(message, pattern) = self else { return None };
+        Some(
+            pattern
+                .as_ref()
+                .map_or((message.scope, message.parts()[0]), |it| (Scope::Pattern, it.name())),
+        )
     }
 
-    /// The user's rights may have changed since it was posted.
-    pub fn is_for(&self, user: &User) -> bool {
-        let Message { bytes, body, db, .. } = &*self.message;
-        db.is_none_or(|db| user.may_see(db, &bytes[body.end..]))
-    }
-
-    pub fn write(&self, out: &mut impl Reply) {
-        let Message { scope, bytes, body, .. } = &*self.message;
-        out.begin_push(3 + usize::from(self.pattern.is_some()));
-        match &self.pattern {
-            Some(pattern) => out.bulks([b"pmessage", pattern.name()]),
-            None if *scope == Scope::Shard => out.bulk(b"smessage"),
-            None => out.bulk(b"message"),
+    /// Whether it adds nothing to `last`, which has yet to be sent.
+    pub fn is_covered_by(&self, last: &Self) -> bool {
+        match (self, last) {
+            (Self::Invalidation(Some(new)), Self::Invalidation(Some(old))) => {
+                (new.db, new.key()) == (old.db, old.key())
+            }
+            (Self::Invalidation(_), Self::Invalidation(None))
+            | (Self::BrokenRedirect(_), Self::BrokenRedirect(_)) => true,
+            _ => false,
         }
-        out.bulk(&bytes[..body.start]);
-        out.bulk(&bytes[body.clone()]);
+    }
+
+    /// Writes it, unless the user may not have it, since rights may have changed. Returns what must be
+    /// committed before it is sent.
+    pub fn write(&self, out: &mut impl Reply, user: &User, is_subscriber: bool) -> Option<Ticket> {
+        let has_pushes = out.protocol() == Protocol::Resp3;
+        match self {
+            Self::Message(message, pattern) if message.is_for(user) => {
+                out.begin_push(3 + usize::from(pattern.is_some()));
+                match pattern {
+                    Some(pattern) => out.bulks([b"pmessage", pattern.name()]),
+                    None if message.scope == Scope::Shard => out.bulk(b"smessage"),
+                    None => out.bulk(b"message"),
+                }
+                out.bulks(message.parts());
+                return Some(message.ticket);
+            }
+            Self::Invalidation(notice) if has_pushes || is_subscriber => {
+                let words: &[&str] =
+                    if has_pushes { &["invalidate"] } else { &["message", "__redis__:invalidate"] };
+                out.begin_push(words.len() + 1);
+                out.bulks(words);
+                // A key that may not be named still must not stay in a cache.
+                match notice.as_ref().filter(|notice| notice.is_for(user)) {
+                    Some(notice) => {
+                        out.array(1);
+                        out.bulk(notice.key());
+                    }
+                    None => out.null(),
+                }
+            }
+            &Self::BrokenRedirect(id) if has_pushes => {
+                out.begin_push(2);
+                out.bulk(b"tracking-redir-broken");
+                out.integer(id as i64);
+            }
+            Self::Command(line) if user.sees_all() => out.raw(line.parts()[1]),
+            _ => {}
+        }
+        None
     }
 }
 

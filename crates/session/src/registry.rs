@@ -47,6 +47,11 @@ pub(crate) struct ClientInfo {
     pub queued: Option<usize>,
     /// How many channels, patterns and shard channels it subscribes to.
     pub subscriptions: [usize; 3],
+    pub watches: usize,
+    /// The letters of `CLIENT LIST` for what it has turned on.
+    pub flags: String,
+    /// As `CLIENT GETREDIR` has it.
+    pub redirect: i64,
     pub last_command: &'static str,
     pub user: String,
     pub name: Buffer,
@@ -88,6 +93,9 @@ impl Registry {
             protocol: Protocol::default(),
             queued: None,
             subscriptions: [0; 3],
+            watches: 0,
+            flags: String::new(),
+            redirect: -1,
             last_command: "NULL",
             user: String::new(),
             name: Buffer::new(budget),
@@ -124,6 +132,43 @@ impl ClientInfo {
     pub fn is_subscriber(&self) -> bool {
         self.subscriptions != [0; 3]
     }
+
+    pub fn flags(&self) -> String {
+        let flags = [
+            (self.is_subscriber(), 'P'),
+            (self.queued.is_some(), 'x'),
+            (self.inbox.is_waiting(), 'b'),
+        ];
+        let flags = flags.into_iter().filter_map(|(has, flag)| has.then_some(flag));
+        Some(String::from_iter(flags.chain(self.flags.chars())))
+            .filter(|it| !it.is_empty())
+            .unwrap_or("N".into())
+    }
+
+    /// Client libraries parse all of Redis's fields, so those with no meaning here are zero.
+    pub fn describe(&self, id: u64, now: Uptime) -> String {
+        let [sub, psub, ssub] = self.subscriptions;
+        let [name, library_name, library_version] =
+            [&self.name, &self.library_name, &self.library_version]
+                .map(|label| String::from_utf8_lossy(label));
+        format!(
+            "id={id} addr={} laddr={} fd=0 name={name} age={} idle={} flags={} db={} sub={sub} psub={psub} ssub={ssub} multi={} watch={} qbuf=0 qbuf-free=0 \
+         argv-mem=0 multi-mem=0 rbs=0 rbp=0 obl=0 oll=0 omem=0 tot-mem=0 events=r cmd={} user={} redir={} resp={} \
+         lib-name={library_name} lib-ver={library_version}\n",
+            show_address(self.addresses.peer),
+            show_address(self.addresses.local),
+            now.saturating_sub(self.opened) / 1000,
+            now.saturating_sub(self.active) / 1000,
+            self.flags(),
+            self.db,
+            self.queued.map_or(-1, |queued| queued as i64),
+            self.watches,
+            self.last_command,
+            self.user,
+            self.redirect,
+            self.protocol as u8,
+        )
+    }
 }
 
 impl Drop for ClientSlot {
@@ -135,6 +180,7 @@ impl Drop for ClientSlot {
 impl Drop for Registration {
     fn drop(&mut self) {
         lock(&self.infos).remove(&self.id);
+        self.inbox.close();
     }
 }
 

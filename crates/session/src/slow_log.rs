@@ -17,12 +17,19 @@ use crate::tunables::Effective;
 /// By whether the command is `@fast`.
 pub(crate) const EVENTS: [&str; 2] = ["command", "fast-command"];
 
+/// Each log's name, the figure from which a command is in it, and its length.
+pub(crate) const LOGS: [(&str, Effective, Effective); 3] = [
+    ("slow", Effective::SlowMicros, Effective::SlowLogLen),
+    ("large-request", Effective::LargeRequest, Effective::LargeRequestsLen),
+    ("large-reply", Effective::LargeReply, Effective::LargeRepliesLen),
+];
+
 /// The slow commands, and the spikes of each event.
 #[derive(Default)]
 pub(crate) struct SlowLog {
-    /// Newest first.
-    pub entries: VecDeque<Slow>,
-    next_id: i64,
+    /// By [`LOGS`], newest first.
+    pub entries: [VecDeque<Slow>; LOGS.len()],
+    next_ids: [i64; LOGS.len()],
     pub spikes: [Spikes; EVENTS.len()],
 }
 
@@ -43,26 +50,32 @@ pub(crate) struct Spikes {
     pub longest: i64,
 }
 
-/// Takes in how long a request took, which ended at `seconds` since the epoch.
+/// Takes in the figures of a request for each log. It ended at `seconds` since the epoch.
 pub(crate) fn note(
     shared: &Shared,
     state: &State,
     request: &Request<'_>,
     seconds: i64,
-    micros: i64,
+    figures @ [micros, ..]: [i64; LOGS.len()],
 ) {
     let tuning = &shared.tuning;
     if (1..=micros / 1000).contains(&tuning.of(Effective::LatencyMillis)) {
         let event = usize::from(request.has(flag::FAST));
         lock(&shared.slow_log).spikes[event].add(seconds, micros / 1000);
     }
-    if (0..=micros).contains(&tuning.of(Effective::SlowMicros)) && !request.has(flag::RUNS_QUEUE) {
-        let mut log = lock(&shared.slow_log);
-        let entry =
-            Slow::new(request, [log.next_id, seconds, micros], state, &shared.budgets.clients);
-        log.next_id += 1;
-        entry.into_iter().for_each(|entry| log.entries.push_front(entry));
-        log.entries.truncate((tuning.of(Effective::SlowLogLen) as usize).min(SLOW_LOG_LEN));
+    for (place, ((_, least, len), figure)) in LOGS.into_iter().zip(figures).enumerate() {
+        if (0..=figure).contains(&tuning.of(least)) && !request.has(flag::RUNS_QUEUE) {
+            let SlowLog { entries, next_ids, .. } = &mut *lock(&shared.slow_log);
+            let entry = Slow::new(
+                request,
+                [next_ids[place], seconds, figure],
+                state,
+                &shared.budgets.clients,
+            );
+            next_ids[place] += 1;
+            entry.into_iter().for_each(|entry| entries[place].push_front(entry));
+            entries[place].truncate((tuning.of(len) as usize).min(SLOW_LOG_LEN));
+        }
     }
 }
 

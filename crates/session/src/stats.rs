@@ -1,5 +1,6 @@
 //! What `INFO` counts.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::Mutex;
 use std::sync::atomic::AtomicU64;
@@ -27,10 +28,44 @@ pub(crate) enum Total {
     Hits,
     Misses,
     ErrorReplies,
+    /// Bytes of requests, and of replies.
+    Input,
+    Output,
 }
 
-const COUNTS: usize = 4;
-const TOTALS: usize = 3;
+/// The errors that are counted by their first word. A script's own words could be secrets.
+pub(crate) const ERROR_WORDS: [&str; 23] = [
+    "BUSY",
+    "BUSYGROUP",
+    "BUSYKEY",
+    "CLUSTERDOWN",
+    "CROSSSLOT",
+    "ERR",
+    "EXECABORT",
+    "INVALIDOBJ",
+    "LOADING",
+    "MISCONF",
+    "MOVED",
+    "NOAUTH",
+    "NOGROUP",
+    "NOPERM",
+    "NOPROTO",
+    "NOREPLICAS",
+    "NOSCRIPT",
+    "NOTBUSY",
+    "OOM",
+    "READONLY",
+    "TRYAGAIN",
+    "WRONGPASS",
+    "WRONGTYPE",
+];
+/// Commands are counted by whether they took over 2¹⁰ microseconds, over 2¹¹, and so on.
+pub(crate) const POWERS: Range<u32> = 10..22;
+
+const FIRST_POWER: usize = Count::Failed as usize + 1;
+const COUNTS: usize = FIRST_POWER + (POWERS.end - POWERS.start) as usize;
+const FIRST_ERROR: usize = Total::Output as usize + 1;
+const TOTALS: usize = FIRST_ERROR + ERROR_WORDS.len();
 
 /// Each worker has counters of its own, so that none waits for another's cache.
 pub(crate) struct Statistics {
@@ -48,6 +83,8 @@ pub(crate) struct Counters {
     pub ticker: Ticker,
     /// A command that takes fewer microseconds changes no figure but its count of calls.
     pub notable_micros: u64,
+    /// So it is with one whose request and reply are both shorter than this.
+    pub notable_len: usize,
 }
 
 /// All the counters, summed at one time.
@@ -69,6 +106,7 @@ impl Statistics {
             effort: 0,
             ticker: self.ticker,
             notable_micros: 1,
+            notable_len: 0,
         }
     }
 
@@ -89,6 +127,8 @@ impl Statistics {
 impl Counters {
     pub fn follow(&mut self, tuning: &Tuning) {
         self.notable_micros = (tuning.of(Effective::SlowMicros) != 0).into();
+        self.notable_len = (tuning.of(Effective::LargeRequest) as usize)
+            .min(tuning.of(Effective::LargeReply) as usize);
     }
 
     pub fn count(&mut self, row: &Row, what: Count, amount: u64) {
@@ -97,6 +137,21 @@ impl Counters {
 
     pub fn add_to(&mut self, total: Total, amount: u64) {
         self.add(total as usize, amount);
+    }
+
+    pub fn count_error(&mut self, text: &[u8]) {
+        self.add_to(Total::ErrorReplies, 1);
+        let word = text.split(|&byte| byte == b' ').next();
+        ERROR_WORDS
+            .iter()
+            .position(|it| Some(it.as_bytes()) == word)
+            .inspect(|place| self.add(FIRST_ERROR + place, 1));
+    }
+
+    pub fn count_duration(&mut self, row: &Row, micros: u64) {
+        self.count(row, Count::Micros, micros);
+        (0..POWERS.filter(|power| micros > 1 << power).count())
+            .for_each(|place| self.add(first_of(row) + FIRST_POWER + place, 1));
     }
 
     pub fn add_usage(&mut self, Usage { hits, misses, effort }: Usage) {
@@ -116,11 +171,25 @@ impl Sums {
         self.0[position(row, what)]
     }
 
+    /// For each of [`POWERS`], how many calls took longer.
+    pub fn slower(&self, row: &Row) -> &[u64] {
+        &self.0[first_of(row)..][FIRST_POWER..COUNTS]
+    }
+
+    /// For each of [`ERROR_WORDS`].
+    pub fn errors(&self) -> &[u64] {
+        &self.0[FIRST_ERROR..TOTALS]
+    }
+
     pub fn total(&self, what: Total) -> u64 {
         self.0[what as usize]
     }
 }
 
 fn position(row: &Row, what: Count) -> usize {
-    TOTALS + COUNTS * row.profile.index + what as usize
+    first_of(row) + what as usize
+}
+
+fn first_of(row: &Row) -> usize {
+    TOTALS + COUNTS * row.profile.index
 }

@@ -19,6 +19,10 @@ pub(crate) enum Effective {
     SlowMicros,
     SlowLogLen,
     LatencyMillis,
+    LargeRequest,
+    LargeRequestsLen,
+    LargeReply,
+    LargeRepliesLen,
 }
 
 const COUNT: Option<RangeInclusive<i64>> = Some(0..=i64::MAX);
@@ -26,10 +30,14 @@ const SIZE: Option<RangeInclusive<i64>> = None;
 
 /// After the [`Effective`] ones come the bounds of Redis's encodings, which sealkv does not have.
 #[rustfmt::skip]
-pub(crate) const TUNABLES: [Tunable; 15] = [
-    Tunable { names: &["slowlog-log-slower-than"], default: 10_000, range: Some(-1..=i64::MAX) },
-    Tunable { names: &["slowlog-max-len"], default: 128, range: COUNT },
+pub(crate) const TUNABLES: [Tunable; 19] = [
+    Tunable { names: &["slowlog-log-slower-than", "commandlog-execution-slower-than"], default: 10_000, range: Some(-1..=i64::MAX) },
+    Tunable { names: &["slowlog-max-len", "commandlog-slow-execution-max-len"], default: 128, range: COUNT },
     Tunable { names: &["latency-monitor-threshold"], default: 0, range: COUNT },
+    Tunable { names: &["commandlog-request-larger-than"], default: 1 << 20, range: Some(-1..=i64::MAX) },
+    Tunable { names: &["commandlog-large-request-max-len"], default: 128, range: COUNT },
+    Tunable { names: &["commandlog-reply-larger-than"], default: 1 << 20, range: Some(-1..=i64::MAX) },
+    Tunable { names: &["commandlog-large-reply-max-len"], default: 128, range: COUNT },
     Tunable { names: &["hash-max-listpack-entries", "hash-max-ziplist-entries"], default: 512, range: COUNT },
     Tunable { names: &["hash-max-listpack-value", "hash-max-ziplist-value"], default: 64, range: SIZE },
     Tunable { names: &["list-max-listpack-size", "list-max-ziplist-size"], default: -2, range: Some(i32::MIN as i64..=i32::MAX as i64) },

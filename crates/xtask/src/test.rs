@@ -30,20 +30,22 @@ pub fn run(arguments: &[OsString]) -> Result<()> {
         },
         &|| tools::debian_all(&DEBIAN),
         &|| tools::valkey().map(drop),
+        &|| tools::redis_servers().map(drop),
         &clients::build,
     ])?;
     let (image, valkey) = (target().join(image::PATH), tools::valkey()?);
+    let redis = tools::redis_servers()?;
     let test = || {
         let mut test = cargo_test();
         test.env("SEALKV_TEST_IMAGE", &image).env("SEALKV_TEST_VALKEY", &valkey);
-        test.env("SEALKV_TEST_CLIENTS", clients::dir());
+        test.env("SEALKV_TEST_CLIENTS", clients::dir()).env("SEALKV_TEST_REDIS", &redis);
         test
     };
     say("running the tests, with servers on the image");
     if arguments.is_empty() { run_all(test) } else { test().args(arguments).run() }
 }
 
-fn cargo_test() -> Command {
+pub fn cargo_test() -> Command {
     let mut test = cargo("test");
     // That package has no tests, and looking for some would build criterion.
     test.args(["--workspace", "--exclude=sealkv-benches", HARDWARE]);

@@ -94,6 +94,17 @@ pub fn valkey() -> Result<PathBuf> {
     Ok(conda("valkey", &[VALKEY])?.join("bin"))
 }
 
+/// Servers whose RDB files must import, as a list of paths.
+pub fn redis_servers() -> Result<std::ffi::OsString> {
+    let install = |version| {
+        Ok(conda(&format!("redis-{version}"), &[&format!("redis-server={version}")])?
+            .join("bin/redis-server"))
+    };
+    Ok(std::env::join_paths(
+        ["6.2.6", "7.2", "8.8.0"].map(install).into_iter().collect::<Result<Vec<_>>>()?,
+    )?)
+}
+
 pub fn protoc() -> Result<()> {
     debian("protoc", "protobuf-compiler")
 }

@@ -87,7 +87,7 @@ fn passwords_come_from_files_or_the_environment_and_are_never_printed() {
         ("redis://:hunter2@SOURCE --to redis://app:hunter2@STORE", 2, "only TLS"),
         ("redis://:hunter2@SOURCE rediss://:hunter2@STORE --to rediss://STORE", 2, "one source"),
         ("redis://:hunter2@SOURCE rediss://:hunter2@STORE", 2, "--to"),
-        ("redis://:hunter2@SOURCE/0 --to rediss://STORE", 2, "every database"),
+        ("redis://:hunter2@SOURCE/zero --to rediss://STORE", 2, "is a number"),
         ("redis://app:hunter2 --to rediss://STORE", 2, "bad port"),
         (":hunter2@SOURCE --to rediss://STORE", 2, "must start with redis://"),
         ("redis://SOURCE --to rediss://STORE --source-ca ca.crt", 2, "rediss://"),

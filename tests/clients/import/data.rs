@@ -29,7 +29,10 @@ fn every_type_arrives_in_its_database_with_its_expiry() {
     pair.fill(&(0..1500).map(|n| format!("SET many:{n} {n}\n")).collect::<String>());
 
     let import = Process::run(&pair.command(&[]));
-    assert_eq!(import.stdout(), "all 1515 keys and libraries match\n");
+    assert_eq!(
+        import.stdout(),
+        "all 1515 keys and libraries match; it copied 1515, and deleted 0\n"
+    );
     import.wait_for("round 1: 0 matched, 1515 copied");
     pair.assert_same();
 }
@@ -59,7 +62,7 @@ fn large_values_arrive_in_chunks() {
 #[test]
 fn what_cannot_be_copied_is_named_and_leaves_no_trace() {
     let Some(mut pair) = Pair::start() else { return };
-    pair.fill("SET fine 1\nSETRANGE string 33554432 x");
+    pair.fill("SET fine 1\nSETRANGE string 67108864 x");
     pair.from.call(&["SET", &"k".repeat((64 << 10) + 1), "1"]);
     // The store has most of this list by the time that its end proves too long.
     let list = b"list\n\x1b[2J\"\xff";
@@ -73,7 +76,7 @@ fn what_cannot_be_copied_is_named_and_leaves_no_trace() {
 }
 
 #[test]
-fn a_hash_whose_fields_expire_is_named() {
+fn fields_keep_their_deadlines() {
     let Some(mut pair) = Pair::start() else { return };
     pair.fill("HSET plain a 1\nHSET small a 1 b 2");
     pair.fill(&(0..3000).map(|n| format!("HSET large {n} 1\n")).collect::<String>());
@@ -81,9 +84,8 @@ fn a_hash_whose_fields_expire_is_named() {
         return sealkv_testkit::skip("this source has no field expiry");
     }
     pair.fill("HEXPIRE large 3600 FIELDS 1 2999");
-    let expected = ["db 0 \"large\": field expiry", "db 0 \"small\": field expiry"];
-    assert_named(&pair.import(&[]), &expected);
-    assert_eq!(pair.to.run("KEYS *"), Value::bulks(["plain"]));
+    assert_named(&pair.import(&[]), &[]);
+    pair.assert_same();
 }
 
 /// No module comes with Valkey, so this source is a mock.

@@ -2,7 +2,9 @@
 
 mod access;
 mod changes;
+mod choices;
 mod data;
+mod files;
 mod streams;
 
 use std::collections::BTreeMap;
@@ -112,7 +114,22 @@ fn contents(client: &mut Client) -> BTreeMap<(u32, Value), [Value; 3]> {
                 "string" => ask("GET", ""),
                 "list" => ask("SORT_RO", "BY nosort"),
                 "set" => ask("SMEMBERS", "").sorted(),
-                "hash" => pairs(&ask("HGETALL", ""), Value::clone).sorted(),
+                "hash" => {
+                    let fields = pairs(&ask("HGETALL", ""), Value::clone).sorted();
+                    // Only the fields that tests give a deadline are asked about, of a server that has any.
+                    let times = ask("HPEXPIRETIME", "FIELDS 3 a b 2999");
+                    let times = if times.error_word().is_some() {
+                        Vec::new()
+                    } else {
+                        times.items().to_vec()
+                    };
+                    Value::Array(
+                        [fields]
+                            .into_iter()
+                            .chain(times.into_iter().filter(|it| it.integer() > 0))
+                            .collect(),
+                    )
+                }
                 "zset" => pairs(&ask("ZREVRANGE", "0 -1 WITHSCORES"), score),
                 _ => streams::comparable(&ask("XINFO STREAM", "FULL COUNT 0")),
             };

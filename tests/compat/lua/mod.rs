@@ -70,8 +70,9 @@ fn file(name: &str) -> String {
 #[test]
 fn generated_programs_give_the_peers_results() {
     let Some(pair) = Pair::start(1) else { return };
-    let (grammar, mut link) = (Grammar::read(pair.is_valkey), pair.link('a', 2));
-    let order = if pair.is_valkey { "sorted" } else { "ordered" };
+    let is_valkey = pair.peer.client().run("INFO server").text().contains("valkey_version");
+    let (grammar, mut link) = (Grammar::read(is_valkey), pair.link('a', 2));
+    let order = if is_valkey { "sorted" } else { "ordered" };
     let start = ["EVAL", &file("driver.lua"), "1", order].map(String::from);
     let (mut programs, mut refused, mut lines, mut errors) = (0, 0, 0, 0);
     for seed in chosen_seeds().unwrap_or(0..30) {

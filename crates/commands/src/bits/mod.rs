@@ -15,7 +15,7 @@ use bitfield::bitfield;
 pub(super) const COMMANDS: &[Command] = &Command::all_in(Category::Bitmap, [
     Command::new("getbit", 3, READ | FAST, &[Keys::At(1, Read)], getbit, "key offset"),
     Command::new("setbit", 4, WRITE | GROWS, &[Keys::At(1, Both)], setbit, "key offset 0|1"),
-    Command::new("bitcount", -2, READ, &[Keys::At(1, Read)], bitcount, "key [start end [BYTE|BIT]]"),
+    Command::new("bitcount", -2, READ, &[Keys::At(1, Read)], bitcount, "key [start [end [BYTE|BIT]]]"),
     Command::new("bitpos", -3, READ, &[Keys::At(1, Read)], bitpos, "key 0|1 [start [end [BYTE|BIT]]]"),
     Command::new("bitop", -4, WRITE | GROWS, &[Keys::At(2, Write), Keys::From(3, 1, Read)], bitop, "AND|OR|XOR|NOT destination key..."),
     Command::new("bitfield", -2, WRITE | GROWS | SEVERAL_CHANGES, &[Keys::At(1, Both)], |call| bitfield(call, true), "key [GET type offset|SET type offset value|INCRBY type offset increment|OVERFLOW WRAP|SAT|FAIL]..."),
@@ -33,7 +33,9 @@ fn bit_offset(text: &[u8], unit: usize) -> Outcome<usize> {
     match offset {
         Some(offset) if offset / 8 < MAX_STRING_LEN => Ok(offset),
         // Redis takes these.
-        Some(..=0xffff_ffff) => Err(Failure::limit(OUT_OF_RANGE)),
+        Some(..=0xffff_ffff) => {
+            Err(Failure::made_limit(format!("{OUT_OF_RANGE}; a string takes up to 64 MiB")))
+        }
         _ => Err(Failure::Fixed(OUT_OF_RANGE)),
     }
 }
@@ -108,14 +110,11 @@ fn visit_bits(
 
 fn bitcount(call: &mut Call<'_, '_>) -> Outcome {
     let (args, mut count) = (call.args, 0);
+    refuse_if(args.len() > 5, SYNTAX)?;
+    let (start, end) = (args.get(2).map_or(Ok(0), integer)?, args.get(3).map_or(Ok(-1), integer)?);
+    let unit = unit(args.get(4))?;
     let (mut entry, out) = call.lookup(1)?;
     if let Some(mut text) = entry.string()? {
-        let (start, end) = match args.len() {
-            2 => (0, -1),
-            4 | 5 => (integer(args.at(2))?, integer(args.at(3))?),
-            _ => return Err(SYNTAX),
-        };
-        let unit = if start < 0 && end < 0 && start > end { 1 } else { unit(args.get(4))? };
         let range = clamp(start, end, text.len() * 8 / unit);
         visit_bits(&mut text, range.start * unit..range.end * unit, |_, piece, mask| {
             let (words, rest) = piece.as_chunks();
@@ -134,17 +133,17 @@ fn bitpos(call: &mut Call<'_, '_>) -> Outcome {
         1 => 0,
         _ => return Err(Failure::Fixed("ERR The bit argument must be 1 or 0.")),
     };
-    let (mut entry, out) = call.lookup(1)?;
-    let Some(mut text) = entry.string()? else {
-        out.integer(if skipped == 0 { -1 } else { 0 });
-        return Ok(());
-    };
     refuse_if(args.len() > 6, SYNTAX)?;
     let (start, unit, end) = (
         args.get(3).map_or(Ok(0), integer)?,
         unit(args.get(5))?,
         args.get(4).map_or(Ok(-1), integer)?,
     );
+    let (mut entry, out) = call.lookup(1)?;
+    let Some(mut text) = entry.string()? else {
+        out.integer(if skipped == 0 { -1 } else { 0 });
+        return Ok(());
+    };
     let len = text.len() * 8 / unit;
     let from_front = |index: i64| if index < 0 { (index + len as i64).max(0) } else { index };
     let range = clamp(from_front(start), from_front(end), len);

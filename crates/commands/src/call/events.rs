@@ -29,19 +29,20 @@ impl Call<'_, '_> {
         self.keyspace.has_listener() && self.oblivious.is_none()
     }
 
-    /// Saves the collection of the key at `position`. If there is an event, it is raised, and then
-    /// `del` if no row is left.
+    /// Saves the collection of the key at `position`. If there are events, they are raised, and
+    /// then `del` if no row is left.
     #[inline]
-    pub(crate) fn commit(
+    pub(crate) fn commit<'e>(
         &mut self,
         collection: Collection<'_>,
         position: usize,
-        event: Option<&str>,
+        events: impl IntoIterator<Item = &'e str>,
     ) -> Outcome {
         let (kind, is_empty) = (collection.kind(), collection.is_empty());
         collection.save(self.keyspace)?;
-        if let Some(event) = event.filter(|_| self.wants_events()) {
-            self.notify(class_of(kind), event, position);
+        let mut events = events.into_iter().peekable();
+        if self.wants_events() && events.peek().is_some() {
+            events.for_each(|event| self.notify(class_of(kind), event, position));
             if is_empty {
                 self.notify(Class::GENERIC, "del", position);
             }

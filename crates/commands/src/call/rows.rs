@@ -114,7 +114,7 @@ impl Rows<'_, '_, '_> {
 }
 
 impl RowsMut<'_, '_, '_> {
-    /// Gives each member its value, or on failure, none. Returns how many are new.
+    /// Gives each member its value and no deadline, or on failure, changes none. Returns how many are new.
     #[inline]
     pub fn put_all<'r>(
         self,
@@ -126,7 +126,9 @@ impl RowsMut<'_, '_, '_> {
                 let lens = rows.clone().map(|(member, value)| (member.len(), value.len()));
                 collection.reserve(keyspace, lens)?;
                 for (member, value) in rows {
-                    collection.put(keyspace, member, value)?;
+                    if !collection.put(keyspace, member, value)? && collection.is_timed() {
+                        collection.set_field_deadline(keyspace, member, None)?;
+                    }
                 }
                 Ok(collection.len() - before)
             }

@@ -21,7 +21,7 @@ const STORING: &[Keys] = &[Keys::At(1, Write), Keys::Counted(2, Read)];
 
 #[rustfmt::skip]
 pub(super) const COMMANDS: &[Command] = &Command::all_in(Category::SortedSet, [
-    Command::new("zadd", -4, WRITE | GROWS | FAST, &[Keys::WriteOr("incr", 2)], zadd, "key [NX|XX] [GT|LT] [CH] [INCR] score member [score member]..."),
+    Command::new("zadd", -4, WRITE | GROWS | FAST, &[Keys::WriteOr(&["incr"], 2)], zadd, "key [NX|XX] [GT|LT] [CH] [INCR] score member [score member]..."),
     Command::new("zincrby", 4, WRITE | GROWS | FAST, &[Keys::At(1, Both)], zincrby, "key increment member"),
     Command::new("zrem", -3, WRITE | FAST, &[Keys::At(1, Write)], |call| remove(call, SortedSet, "zrem"), "key member..."),
     Command::new("zcard", 2, READ | FAST, &[Keys::At(1, Any)], |call| len(call, SortedSet), "key"),
@@ -33,7 +33,7 @@ pub(super) const COMMANDS: &[Command] = &Command::all_in(Category::SortedSet, [
     Command::new("zpopmax", -2, WRITE | FAST, &[Keys::At(1, Both)], |call| pop(call, Backward), "key [count]"),
     Command::new("zmpop", -4, WRITE, &[Keys::Counted(1, Both)], |call| pop_now(call, SortedSet), "numkeys key... MIN|MAX [COUNT count]"),
     Command::new("zrandmember", -2, READ, &[Keys::At(1, Read)], |call| random(call, SortedSet, Some(b"withscores")), "key [count [WITHSCORES]]"),
-    Command::new("zscan", -3, READ, &[Keys::At(1, Read)], |call| scan(call, SortedSet), "key cursor [MATCH pattern] [COUNT count]"),
+    Command::new("zscan", -3, READ, &[Keys::At(1, Read)], |call| scan(call, SortedSet), "key cursor [MATCH pattern] [COUNT count] [NOSCORES]"),
     Command::new("zcount", 4, READ | FAST, &[Keys::At(1, Read)], |call| count(call, By::Score), "key min max"),
     Command::new("zlexcount", 4, READ | FAST, &[Keys::At(1, Read)], |call| count(call, By::Member), "key min max"),
     Command::new("zrange", -4, READ, &[Keys::At(1, Read)], |call| range(call, None), "key start stop [BYSCORE|BYLEX] [REV] [LIMIT offset count] [WITHSCORES]"),
@@ -57,12 +57,12 @@ pub(super) const COMMANDS: &[Command] = &Command::all_in(Category::SortedSet, [
 
 /// The options of `ZADD`.
 #[derive(Clone, Copy, Default)]
-struct Options {
-    nx: bool,
-    xx: bool,
+pub(super) struct Options {
+    pub nx: bool,
+    pub xx: bool,
     gt: bool,
     lt: bool,
-    ch: bool,
+    pub ch: bool,
     incr: bool,
 }
 
@@ -75,7 +75,7 @@ fn zincrby(call: &mut Call<'_, '_>) -> Outcome {
 }
 
 fn add(call: &mut Call<'_, '_>, options: Options) -> Outcome {
-    let (Options { nx, xx, gt, lt, ch, incr }, first) = parse_options(call, options)?;
+    let (options, first) = parse_options(call, options)?;
     let pairs = call.args.pairs(first);
     // All are read before anything changes. The usual lone score needs no buffer.
     let (head, mut rest) = (double::parse(call.args.at(first)).ok_or(NOT_FLOAT)?, None);
@@ -84,12 +84,21 @@ fn add(call: &mut Call<'_, '_>, options: Options) -> Outcome {
             .push(double::parse(score).ok_or(NOT_FLOAT)?)?;
     }
 
+    let scores = std::iter::once(&head).chain(rest.as_deref().unwrap_or_default());
+    add_all(call, options, pairs.map(|(_, member)| member), scores)
+}
+
+#[inline]
+pub(super) fn add_all<'m>(
+    call: &mut Call<'_, '_>,
+    Options { nx, xx, gt, lt, ch, incr }: Options,
+    members: impl ExactSizeIterator<Item = &'m [u8]> + Clone,
+    scores: impl Iterator<Item = &'m f64>,
+) -> Outcome {
     let (mut set, mut counted, mut last) = (call.open(1, SortedSet)?, 0, None);
     let mut event = None;
-    set.reserve(call.keyspace, pairs.clone().map(|(_, member)| (member.len(), Score::LEN)))?;
-    for ((_, member), &number) in
-        pairs.zip(std::iter::once(&head).chain(rest.as_deref().unwrap_or_default()))
-    {
+    set.reserve(call.keyspace, members.clone().map(|member| (member.len(), Score::LEN)))?;
+    for (member, &number) in members.zip(scores) {
         let old = set.score(call.keyspace, member)?;
         if if old.is_some() { nx } else { xx } {
             continue;

@@ -249,10 +249,21 @@ fn natural(text: &[u8], if_negative: &'static str) -> Outcome<usize> {
 
 /// An entry's fields and values as they are stored: as the array that replies have, in either
 /// protocol. So a read copies them a piece at a time, and needs no memory.
-struct Encoded(Buffer);
+pub(super) struct Encoded(pub Buffer);
 
 impl Encoded {
-    fn of<'a>(
+    /// The strings in what was stored.
+    pub fn strings(&self) -> impl Iterator<Item = &[u8]> {
+        let mut rest = &self.0[..];
+        std::iter::from_fn(move || {
+            rest = &rest[rest.iter().position(|&byte| byte == b'$')? + 1..];
+            let (digits, after) = rest.split_at(rest.iter().position(|&byte| byte == b'\r')?);
+            rest = after.get(2..)?;
+            rest.split_off(..integer(digits).ok()? as usize)
+        })
+    }
+
+    pub fn of<'a>(
         strings: impl ExactSizeIterator<Item = &'a [u8]> + Clone,
         buffer: Buffer,
     ) -> Outcome<Self> {

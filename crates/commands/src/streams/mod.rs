@@ -1,6 +1,7 @@
 //! Streams.
 
 mod claims;
+mod dump;
 mod entries;
 mod groups;
 mod ids;
@@ -14,6 +15,7 @@ use sealkv_engine::Direction;
 use sealkv_engine::stream::{Group, Id, MAX_NAME_LEN, Stream};
 
 use super::prelude::*;
+pub(crate) use dump::{StreamBuilder, dump_stream};
 
 #[rustfmt::skip]
 pub(super) const COMMANDS: &[Command] = &[

@@ -40,6 +40,12 @@ pub(super) fn xread(call: &mut Call<'_, '_>) -> Outcome {
         let stream = call.read_stream(position)?;
         let id = match request.id_of(call, position) {
             b"$" => stream.map_or(Id::MIN, |stream| stream.history().last_id),
+            b"+" => {
+                let last = stream
+                    .filter(|stream| !stream.is_empty())
+                    .map(|stream| stream.history().last_id);
+                last.and_then(Id::previous).unwrap_or(Id::MIN)
+            }
             b">" => {
                 return Err(Failure::Fixed(
                     "ERR The > ID can be specified only when calling XREADGROUP using the GROUP <group> <consumer> option.",
@@ -156,10 +162,12 @@ impl<'a> Request<'a> {
     fn start_of(&self, call: &Call<'a, '_>, position: usize) -> Outcome<Id> {
         match self.id_of(call, position) {
             b">" => Ok(NEW),
-            b"$" => Err(Failure::Fixed(
-                "ERR The $ ID is meaningless in the context of XREADGROUP: you want to read the history of this consumer by specifying a proper ID, or use the > ID to get new messages. The $ ID would just return an empty result set.",
-            )),
-            text => ids::exact(text),
+            [sign @ (b'$' | b'+')] => Err(format!(
+                "ERR The {0} ID is meaningless in the context of XREADGROUP: you want to read the history of this consumer by specifying a proper ID, or use the > ID to get new messages. The {0} ID would just return an empty result set.",
+                char::from(*sign)
+            )
+            .into()),
+text => ids::exact(text),
         }
     }
 

@@ -10,7 +10,7 @@ use crate::effect::{Effect, Op, Sink};
 use crate::error::Result;
 use crate::keyspace::Keyspace;
 use crate::payload::Kind;
-use crate::storage::rows;
+use crate::storage::rows::{self, Form};
 
 /// With more bytes of effects than this pending, journaling all the rows costs no more.
 const PENDING_LEN: usize = 8 << 10;
@@ -109,7 +109,12 @@ impl Collection<'_> {
             (Changes::Pending(bytes), _) => writer.append(bytes),
             (_, Rows::Packed(packed)) => rows::write_packed(writer, self.kind, packed),
             (_, Rows::Trees(trees)) => {
-                rows::write_tree(&mut shard.storage, writer, (self.kind, trees.main), 0, u64::MAX)?;
+                let storage = &mut shard.storage;
+                rows::write_tree(storage, writer, (Form::of(self.kind), trees.main), 0, u64::MAX)?;
+                if let Some(timers) = trees.timers {
+                    let half = storage.forest.len(&mut storage.cache, timers)? / 2;
+                    rows::write_tree(storage, writer, (Form::TIMERS, timers), half, u64::MAX)?;
+                }
             }
         }
         journal.note_change(Some(self.key.hash));

@@ -46,7 +46,7 @@ impl Collection<'_> {
         })
     }
 
-    /// Adds a row to a hash, a set or a stream, or replaces its value. Returns true if it is new.
+    /// Adds a row to a hash, a set or a stream, or replaces its value and keeps any deadline. Returns true if it is new.
     #[inline]
     pub fn put(
         &mut self,
@@ -88,6 +88,9 @@ impl Collection<'_> {
     /// Removes `member`, and says whether it was present.
     pub fn remove(&mut self, keyspace: &mut Keyspace<'_>, member: &[u8]) -> Result<bool> {
         self.note_search(keyspace);
+        if self.is_timed() {
+            self.set_field_deadline(keyspace, member, None)?;
+        }
         self.save_member(keyspace, member)?;
         match &mut self.rows {
             Rows::Packed(packed) => {

@@ -8,6 +8,8 @@
 //! | hash, set | 4 bytes of the member's keyed hash, then the member | the value |
 //! | sorted set | the same | the score |
 //! | and in its second tree | the score, then the member | nothing |
+//! | a hash's `timers`, if any | a deadline, then the field | nothing |
+//! | and after those | `BY_FIELD`, the field's hash, then the field | the deadline |
 //! | list | nothing | the element |
 //! | [`stream`], never packed | the member | the value |
 //!
@@ -19,6 +21,7 @@ mod members;
 mod ranks;
 mod sorted;
 pub mod stream;
+mod timers;
 mod undo;
 
 use sealkv_authority::UnixMillis;
@@ -34,6 +37,7 @@ use crate::shard::entry::New;
 use crate::storage::Storage;
 use crate::storage::packed::Packed;
 use changes::Changes;
+pub(crate) use timers::FIELDS_PER_STEP;
 
 /// Redis's bounds for its own compact forms. Within them, rows keep the order that they have there.
 const PACKED_ROWS: usize = 128;
@@ -69,6 +73,7 @@ enum Rows {
 struct Trees {
     main: Tree,
     by_score: Option<Tree>,
+    timers: Option<Tree>,
 }
 
 impl Trees {
@@ -78,7 +83,7 @@ impl Trees {
     }
 
     fn all(self) -> impl Iterator<Item = Tree> {
-        std::iter::once(self.main).chain(self.by_score)
+        std::iter::once(self.main).chain(self.by_score).chain(self.timers)
     }
 }
 
@@ -87,8 +92,19 @@ impl Keyspace<'_> {
     /// empty one of the first.
     #[inline(always)]
     pub fn collection<'k>(&mut self, key: Key<'k>, kinds: &[Kind]) -> Result<Collection<'k>> {
+        let collection = self.open_collection(key, kinds)?;
+        if collection.is_timed() {
+            self.without_expired_fields(collection, kinds)
+        } else {
+            Ok(collection)
+        }
+    }
+
+    /// The same, with any fields that have expired.
+    #[inline(always)]
+    fn open_collection<'k>(&mut self, key: Key<'k>, kinds: &[Kind]) -> Result<Collection<'k>> {
         let entry = self.entry(key)?;
-        let Some(Head { layout, deadline }) = entry.head else {
+        let Some(Head { layout, deadline, is_timed }) = entry.head else {
             let changes = Changes::Pending(Vec::new());
             return Ok(Collection { changed: false, changes, ..Collection::new(key, kinds[0]) });
         };
@@ -100,9 +116,11 @@ impl Keyspace<'_> {
             }
             Layout::Trees(kind) if kinds.contains(&kind) => {
                 let roots = entry.body().as_chunks().0;
+                let second = roots.get(1).copied().map(Tree::from_bytes);
                 let trees = Trees {
                     main: Tree::from_bytes(roots[0]),
-                    by_score: roots.get(1).copied().map(Tree::from_bytes),
+                    by_score: second.filter(|_| !is_timed),
+                    timers: second.filter(|_| is_timed),
                 };
                 let Storage { cache, forest, .. } = &mut self.shard(key).storage;
                 (Rows::Trees(trees), forest.len(cache, trees.main)? as usize)
@@ -151,6 +169,15 @@ impl<'k> Collection<'k> {
     /// Whether it has none, as when the key is missing.
     pub fn is_empty(&self) -> bool {
         self.len == 0
+    }
+
+    /// Whether it is a hash in which some field has, or has had, a deadline.
+    pub fn is_timed(&self) -> bool {
+        self.timers().is_some()
+    }
+
+    fn timers(&self) -> Option<Tree> {
+        if let Rows::Trees(trees) = &self.rows { trees.timers } else { None }
     }
 
     /// Whether saving it would change anything.
@@ -212,9 +239,7 @@ impl<'k> Collection<'k> {
         match &self.rows {
             _ if !self.changed => {}
             _ if self.len == 0 => _ = keyspace.entry(self.key)?.remove()?,
-            _ if self.in_place() => {
-                keyspace.shard(self.key).state.watchers.touch(self.key.db, self.key.hash)
-            }
+            _ if self.in_place() => keyspace.shard(self.key).state.touch(self.key),
             _ => self.put_value(keyspace).and_then(|()| self.journal_saved(keyspace))?,
         }
         Ok(())
@@ -223,8 +248,11 @@ impl<'k> Collection<'k> {
     /// Makes a copy the key's value, and leaves the journal to the caller.
     #[inline]
     fn put_value(&self, keyspace: &mut Keyspace<'_>) -> Result<()> {
-        let (entry, head) =
-            (keyspace.entry(self.key)?, |layout| Head { layout, deadline: self.deadline });
+        let (entry, head) = (keyspace.entry(self.key)?, |layout| Head {
+            layout,
+            deadline: self.deadline,
+            is_timed: self.is_timed(),
+        });
         match &self.rows {
             Rows::Packed(packed) => {
                 entry.put(head(Layout::Packed(self.kind)), packed.body(), New::Own)?
@@ -296,7 +324,7 @@ impl<'k> Collection<'k> {
             (self.kind == Kind::SortedSet).then(|| keyspace.create_tree(self.key)).transpose()?;
         let mut large = Self {
             deadline: self.deadline,
-            rows: Rows::Trees(Trees { main, by_score }),
+            rows: Rows::Trees(Trees { main, by_score, timers: None }),
             ..Self::new(self.key, self.kind)
         };
         if let Rows::Packed(packed) = &self.rows {

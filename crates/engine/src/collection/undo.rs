@@ -22,6 +22,18 @@ impl Collection<'_> {
         })
     }
 
+    /// Saves a field's deadline. Undoing that does no harm if it stays as it is.
+    pub(super) fn save_timer(
+        &self,
+        keyspace: &mut Keyspace<'_>,
+        field: &[u8],
+        deadline: Option<u64>,
+    ) -> Result<()> {
+        self.with_log(keyspace, |_, log| {
+            log.save_row(self.key, Undo::Timer { deadline }, field, &[])
+        })
+    }
+
     /// Saves the element of a list that is about to be replaced. Undoing that does no harm if it
     /// stays as it is.
     pub(super) fn save_element(&self, keyspace: &mut Keyspace<'_>, rank: usize) -> Result<()> {

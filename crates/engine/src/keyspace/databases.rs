@@ -31,13 +31,13 @@ impl Keyspace<'_> {
 
     pub(crate) fn flush_database(&mut self, db: Database) -> Result<()> {
         let ordered = self.is_ordered(db);
-        self.journal_database_change(Effect::bare(Op::Flush, db, 0));
+        self.note_database_change(Effect::bare(Op::Flush, db, 0));
         self.close_oblivious(db)?;
         self.shards().iter_mut().try_for_each(|shard| shard.replace_table(db, ordered))
     }
 
     pub(crate) fn swap_databases(&mut self, a: Database, b: Database) -> Result<()> {
-        self.journal_database_change(Effect::bare(Op::Swap, a, b));
+        self.note_database_change(Effect::bare(Op::Swap, a, b));
         for shard in self.shards() {
             if let Some(log) = &mut shard.state.undo {
                 log.save_databases(Undo::Swapped { a, b })?;
@@ -48,7 +48,8 @@ impl Keyspace<'_> {
         Ok(())
     }
 
-    fn journal_database_change(&mut self, effect: Effect<'_>) {
+    fn note_database_change(&mut self, effect: Effect<'_>) {
+        self.shards()[0].state.observer.iter().for_each(|observer| observer.note_all_changed());
         if let Some(journal) = &mut self.journal {
             journal.write(effect);
             journal.note_change(None);
@@ -90,7 +91,7 @@ impl Keyspace<'_> {
     /// Starts the counts of expired and evicted keys afresh.
     pub fn reset_stats(&mut self) {
         for shard in self.shards() {
-            (shard.state.expired_keys, shard.evicted_keys) = (0, 0);
+            (shard.state.expired_keys, shard.state.expired_fields, shard.evicted_keys) = (0, 0, 0);
         }
     }
 }

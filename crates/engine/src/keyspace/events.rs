@@ -1,4 +1,4 @@
-//! Keyspace notifications, and messages for replicas.
+//! Telling others of changes: keyspace notifications, observers, and messages for replicas.
 
 use std::sync::Arc;
 
@@ -9,7 +9,7 @@ use sealkv_policy::Notifications;
 use super::Keyspace;
 use crate::effect::{Effect, Op, Sink};
 use crate::key::Key;
-use crate::shard::state::Listener;
+use crate::shard::state::{Caller, Listener, Observer};
 
 impl Keyspace<'_> {
     /// Sets or removes the listener of the held shards.
@@ -17,6 +17,16 @@ impl Keyspace<'_> {
         for shard in self.shards() {
             (shard.state.listener, shard.state.created) = (listener.clone(), None);
         }
+    }
+
+    /// Sets the observer of the held shards.
+    pub fn set_observer(&mut self, observer: &Arc<dyn Observer>) {
+        self.shards().iter_mut().for_each(|shard| shard.state.observer = Some(observer.clone()));
+    }
+
+    /// Says who is using the held shards. It must be set back before they are released.
+    pub fn set_caller(&mut self, caller: Caller) {
+        self.shards().iter_mut().for_each(|shard| shard.state.caller = caller);
     }
 
     /// Whether the held shards have a listener.

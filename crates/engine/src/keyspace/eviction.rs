@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::Keyspace;
 use crate::error::{Error, Result};
+use crate::key::Key;
 use crate::limit::MemoryLimit;
 use crate::shard::eviction::Usage;
 use crate::shards::Shards;
@@ -30,6 +31,17 @@ impl Keyspace<'_> {
         }
         partition.limit.store(limit.map_or(usize::MAX, |limit| limit.bytes), Relaxed);
         partition.settled_at.store(usize::MAX, Relaxed);
+    }
+
+    /// About how often a key was used lately, if the policy evicts by that.
+    pub fn frequency(&mut self, key: Key<'_>) -> Option<u32> {
+        self.shard(key).usage.as_ref()?.frequency(key.hash)
+    }
+
+    /// For how long at least it has not been used, if the policy evicts by that.
+    pub fn idle_millis(&mut self, key: Key<'_>) -> Option<u64> {
+        let now = self.now();
+        Some(now.saturating_sub(self.shard(key).usage.as_ref()?.idle_since(key.hash, now)?))
     }
 
     /// Brings the data within the limit, before a command that may add to it. It changes which

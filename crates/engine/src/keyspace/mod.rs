@@ -6,7 +6,7 @@ pub mod copies;
 mod databases;
 mod events;
 mod eviction;
-mod maintenance;
+
 mod memory;
 mod oblivious;
 mod prefetch;
@@ -112,7 +112,7 @@ impl<'s> Keyspace<'s> {
     pub fn entry<'a>(&'a mut self, key: Key<'a>) -> Result<Entry<'a>> {
         let now = self.now;
         let (shard, mut journal) = self.shard_and_journal(self.number_of(key));
-        if let Some(usage) = &mut shard.usage {
+        if let Some(usage) = shard.usage.as_mut().filter(|_| !shard.state.caller.leaves_no_trace) {
             usage.touch(key.hash);
         }
         if let Some(journal) = &mut journal {

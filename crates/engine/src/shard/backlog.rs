@@ -29,6 +29,8 @@ pub(crate) struct Progress {
     pub done: u64,
     /// No row that is left has a lesser key.
     pub next: Vec<u8>,
+    /// Whether those rows are a hash's timers, which follow its fields.
+    pub is_at_timers: bool,
 }
 
 impl Backlog {

@@ -11,12 +11,12 @@ use super::backlog::{Cursor, Progress};
 use crate::effect::{Effect, Op, encode_deadline, header};
 use crate::error::{Error, Result};
 use crate::key::{Database, Key};
-use crate::payload::{Head, Kind, Layout};
+use crate::payload::{BY_FIELD, Head, Kind, Layout};
 use crate::storage::Storage;
 use crate::storage::extents::{EXTENT_LEN, Extents};
 use crate::storage::index::Index;
 use crate::storage::packed::Packed;
-use crate::storage::rows;
+use crate::storage::rows::{self, Form};
 
 /// The most large values that wait in one table. Beyond that, each is restated at once.
 const MAX_WAITING: usize = 32;
@@ -110,7 +110,7 @@ impl Shard {
         else {
             return Ok(true);
         };
-        let (Head { layout, deadline }, body) = Head::decode(payload);
+        let (Head { layout, deadline, is_timed }, body) = Head::decode(payload);
         let body = body.to_vec();
         if layout == Layout::LongString {
             let finished =
@@ -119,7 +119,11 @@ impl Shard {
             return Ok(finished);
         }
 
-        let (kind, tree) = (layout.kind(), Tree::from_bytes(body.as_chunks().0[0]));
+        let (kind, is_at_timers) = (layout.kind(), progress.is_at_timers);
+        if is_at_timers && !is_timed {
+            return Ok(true);
+        }
+        let tree = Tree::from_bytes(body.as_chunks().0[usize::from(is_at_timers)]);
         let Storage { cache, forest, .. } = &mut self.storage;
         let from = match kind {
             Kind::List => progress.done,
@@ -128,8 +132,13 @@ impl Shard {
             }
         };
         Effect::open(key, kind, deadline).write_to(writer);
-        let next = rows::write_tree(&mut self.storage, writer, (kind, tree), from, limit)?;
-        Ok(next.map(|(done, next)| *progress = Progress { done, next }).is_none())
+        let form = if is_at_timers { Form::TIMERS } else { Form::of(kind) };
+        let next = rows::write_tree(&mut self.storage, writer, (form, tree), from, limit)?;
+        if next.is_none() && is_timed && !is_at_timers {
+            *progress = Progress { done: 0, next: BY_FIELD.into(), is_at_timers: true };
+            return self.restate_value(db, bytes, progress, writer, limit);
+        }
+        Ok(next.map(|(done, next)| *progress = Progress { done, next, is_at_timers }).is_none())
     }
 
     fn restate_string(
@@ -168,10 +177,10 @@ impl Shard {
 /// Restates a value that lies in its key's payload. Returns false for any other.
 fn write_small(writer: &mut Writer, key: Key<'_>, payload: &[u8]) -> bool {
     match Head::decode(payload) {
-        (Head { layout: Layout::ShortString, deadline }, body) => {
+        (Head { layout: Layout::ShortString, deadline, .. }, body) => {
             Effect::on(Op::String, key, encode_deadline(deadline), body).write_to(writer);
         }
-        (Head { layout: Layout::Packed(kind), deadline }, body) => {
+        (Head { layout: Layout::Packed(kind), deadline, .. }, body) => {
             // Rows that a replay already has may be out of order.
             Effect::on(Op::Remove, key, 0, &[]).write_to(writer);
             Effect::open(key, kind, deadline).write_to(writer);

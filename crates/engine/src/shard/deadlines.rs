@@ -16,6 +16,10 @@ pub(super) const NEVER: UnixMillis = UnixMillis::MAX;
 #[derive(Default)]
 pub(crate) struct Deadlines {
     count: u64,
+    /// How many hashes have timers.
+    timed: u64,
+    /// Those that a sweep has just passed. Each must have its fields looked at, and its next deadline noted.
+    pub swept_hashes: Vec<Vec<u8>>,
     /// No key in a group expires before its entry. Empty until a key has a deadline.
     pub earliest: Vec<UnixMillis>,
     /// The group that was swept last.
@@ -31,16 +35,36 @@ impl Deadlines {
         self.count
     }
 
-    /// Notes that a key's deadline changed.
-    pub fn replace(&mut self, hash: u64, old: Option<UnixMillis>, new: Option<UnixMillis>) {
+    pub fn timed(&self) -> u64 {
+        self.timed
+    }
+
+    /// Whether nothing can expire.
+    pub fn is_empty(&self) -> bool {
+        self.count == 0 && self.timed == 0
+    }
+
+    /// Notes that a key's head changed.
+    pub fn replace(&mut self, hash: u64, old: Option<Head>, new: Option<Head>) {
+        let counts = |head: Option<Head>| {
+            head.map_or((false, false), |it| (it.deadline.is_some(), it.is_timed))
+        };
+        let (was, is) = (counts(old), counts(new));
         // Most changes write nothing here, and so leave the cache line to all the workers.
-        if old.is_some() != new.is_some() || !self.is_modified {
-            self.count = self.count + u64::from(new.is_some()) - u64::from(old.is_some());
+        if was != is || !self.is_modified {
+            self.count = self.count + u64::from(is.0) - u64::from(was.0);
+            self.timed = self.timed + u64::from(is.1) - u64::from(was.1);
             self.is_modified = true;
         }
-        if let Some(deadline) = new {
-            self.lower(group_of((hash as u32).reverse_bits()), deadline);
+        // A head does not say when its fields expire, so a sweep must find out.
+        if let Some(deadline) = new.and_then(|it| if it.is_timed { Some(0) } else { it.deadline }) {
+            self.note(hash, deadline);
         }
+    }
+
+    /// Has the key with this hash looked at once `deadline` has passed.
+    pub fn note(&mut self, hash: u64, deadline: UnixMillis) {
+        self.lower(group_of((hash as u32).reverse_bits()), deadline);
     }
 
     pub fn lower(&mut self, group: usize, deadline: UnixMillis) {
@@ -61,14 +85,18 @@ impl Deadlines {
     ) {
         match Head::decode(payload).0 {
             head if head.has_expired(now) => expired.push(key.to_vec()),
-            head => self.lower(group, head.deadline.unwrap_or(NEVER)),
+            head if head.is_timed && now == 0 => self.lower(group, 0),
+            head => {
+                self.swept_hashes.extend(head.is_timed.then(|| key.to_vec()));
+                self.lower(group, head.deadline.unwrap_or(NEVER));
+            }
         }
     }
 
     /// Where to sweep next. A group's entry is raised as its sweep begins, and lowered again by
     /// each key that the sweep leaves.
     pub fn next_due(&mut self, now: UnixMillis) -> Option<Position> {
-        if self.count == 0 {
+        if self.is_empty() {
             return None;
         }
         self.resume.or_else(|| {

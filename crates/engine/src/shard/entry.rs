@@ -209,12 +209,13 @@ impl<'a> Entry<'a> {
                 journal.fence();
             }
         }
-        self.context.deadlines.replace(self.context.key.hash, self.deadline(), None);
+        self.context.deadlines.replace(self.context.key.hash, self.head, None);
         self.context.state.expired_keys += 1;
         *self.context.len -= 1;
         let Self { lookup, mut context, .. } = self;
         let (lookup, key) = (lookup.vacate()?, context.key);
         context.state.watchers.queues.wake(key.db, key.hash);
+        context.state.note_expiry(key);
         context.state.notify(
             Notifications::EXPIRED,
             "expired",
@@ -256,16 +257,16 @@ impl Context<'_> {
                 self.state.created = Some((self.key.db, self.key.hash));
             }
         }
-        self.changed(replaced, head.deadline);
+        self.changed(replaced, Some(head));
         if let Some((layout, body)) = to_free {
             self.state.lazy_free.push_body(layout, &body);
         }
         Ok(())
     }
 
-    fn changed(&mut self, replaced: Option<Head>, deadline: Option<UnixMillis>) {
-        self.deadlines.replace(self.key.hash, replaced.and_then(|head| head.deadline), deadline);
-        self.state.watchers.touch(self.key.db, self.key.hash);
+    fn changed(&mut self, replaced: Option<Head>, head: Option<Head>) {
+        self.deadlines.replace(self.key.hash, replaced, head);
+        self.state.touch(self.key);
     }
 }
 

@@ -19,6 +19,7 @@ use crate::payload::{Head, VOLATILE};
 
 /// Keys compared for each eviction.
 const SAMPLE: usize = 8;
+const MOST_TIMES: usize = 1024;
 
 /// A shard's memory use, readable without its lock. With no memory limit, only background
 /// maintenance updates it.
@@ -35,6 +36,8 @@ pub(crate) struct Usage {
     /// Counts accesses. For LRU it is the time, and is halved with all cells before it can
     /// overflow. For LFU it says when to halve all cells, so that old counts decay.
     clock: u32,
+    /// For LRU, what the clock read at some times, oldest first. The older, the sparser.
+    times: Vec<(u32, UnixMillis)>,
 }
 
 impl Usage {
@@ -44,6 +47,7 @@ impl Usage {
             cells: cells(),
             counts: order == EvictionOrder::LeastFrequent,
             clock: 0,
+            times: Vec::new(),
         })
     }
 
@@ -56,8 +60,36 @@ impl Usage {
         }
         if self.clock == u32::MAX || (self.counts && self.clock as usize >= 8 * self.cells.len()) {
             self.cells.iter_mut().for_each(|cell| *cell /= 2);
+            self.times.iter_mut().for_each(|(clock, _)| *clock /= 2);
             self.clock = if self.counts { 0 } else { self.clock / 2 };
         }
+    }
+
+    pub fn note_time(&mut self, now: UnixMillis) {
+        if !self.counts
+            && self
+                .times
+                .last()
+                .is_none_or(|&(clock, time)| clock < self.clock && time + 1000 <= now)
+        {
+            self.times.push((self.clock, now));
+        }
+        if self.times.len() == MOST_TIMES {
+            let mut places = 0..;
+            self.times
+                .retain(|_| places.next().is_some_and(|at| at % 2 == 1 || at > MOST_TIMES / 2));
+        }
+    }
+
+    /// For LFU, about how often a key was used lately.
+    pub fn frequency(&self, hash: u64) -> Option<u32> {
+        self.counts.then(|| self.of(hash))
+    }
+
+    /// For LRU, a time since which a key has not been used.
+    pub fn idle_since(&self, hash: u64, now: UnixMillis) -> Option<UnixMillis> {
+        let later = self.times.get(self.times.partition_point(|&(clock, _)| clock < self.of(hash)));
+        (!self.counts).then(|| later.map_or(now, |&(_, time)| time))
     }
 
     fn of(&self, hash: u64) -> u32 {
@@ -110,7 +142,8 @@ impl Shard {
                 if victims.volatile_only { VOLATILE } else { 0 },
                 share,
                 |key, head: Head| {
-                    if holding(&holdings, key) == Holding::Arriving {
+                    let is_spared = victims.volatile_only && head.deadline.is_none();
+                    if is_spared || holding(&holdings, key) == Holding::Arriving {
                         return false;
                     }
                     let hash = hasher.hash(key);

@@ -22,6 +22,8 @@ use crate::storage::index::Index;
 
 /// Buckets and values unsealed in one step of a sweep: under a millisecond.
 const STEP: usize = 512;
+/// A step also ends after this many hashes with timers.
+const HASHES_PER_STEP: usize = 64;
 /// A sweep continues at once while it finds at least one expired key for this many unseals.
 /// Otherwise it waits for the next tick, which bounds the work spent on keys that stay.
 const UNSEALS_PER_EXPIRED_KEY: usize = 16;
@@ -37,7 +39,7 @@ impl Shard {
         mut journal: Option<&mut JournalAccess<'_>>,
     ) -> Result<bool> {
         let (mut opened, mut removed, mut expired) = (0, 0, Vec::new());
-        while opened < STEP {
+        while opened < STEP && self.tables[db].deadlines.swept_hashes.len() < HASHES_PER_STEP {
             let cost = match self.tables[db].index {
                 Index::Ordered(Some(tree)) => self.inspect_leaves(db, tree, now, &mut expired)?,
                 _ => self.inspect_bucket(db, now, &mut expired)?,
@@ -51,12 +53,15 @@ impl Shard {
             }
             self.tables[db].deadlines.is_modified = false;
         }
-        // Replicas wait for a head from after each deadline, and the key may not be found for long.
-        if let Some(journal) = journal.filter(|journal| journal.has_followers() && removed == 0) {
+        let has_followers = journal.as_ref().is_some_and(|journal| journal.has_followers());
+        // Replicas cannot serve a hash with an expired field until the sweep has come to it.
+        let is_awaited = has_followers && !self.tables[db].deadlines.swept_hashes.is_empty();
+        // They wait for a head from after each deadline, and the key may not be found for long.
+        if let Some(journal) = journal.filter(|_| has_followers && removed == 0) {
             journal.write(Effect { op: Op::Mark, numbers: [0; 2], strings: [&[]; 2] });
             journal.fence();
         }
-        Ok(removed * UNSEALS_PER_EXPIRED_KEY >= opened)
+        Ok(is_awaited || removed * UNSEALS_PER_EXPIRED_KEY >= opened)
     }
 
     /// Lists the expired keys of the next bucket that is due. Returns what that cost.
@@ -100,7 +105,7 @@ impl Shard {
         let (Storage { cache, forest, .. }, deadlines) =
             (&mut self.storage, &mut self.tables[db].deadlines);
         let from = match deadlines.resume {
-            _ if deadlines.count() == 0 => return Ok(None),
+            _ if deadlines.is_empty() => return Ok(None),
             Some(rank) => {
                 // Ranks may have shifted, and a key may be missed. Another sweep will follow.
                 if deadlines.is_modified {

@@ -159,6 +159,7 @@ impl Shard {
         mut journal: Option<&mut JournalAccess<'_>>,
     ) -> Result<bool> {
         self.reclaim()?;
+        self.usage.iter_mut().for_each(|usage| usage.note_time(now));
         let swept = if self.state.following.is_some() { 0 } else { DATABASES };
         let sweeping = (0..swept).try_fold(false, |more, db| {
             Ok::<_, Error>(self.sweep(db, now, journal.as_deref_mut())? | more)
@@ -171,9 +172,12 @@ impl Shard {
         for (total, table) in stats.databases.iter_mut().zip(&self.tables) {
             total.keys += table.len;
             total.volatile += table.deadlines.count();
+            total.timed += table.deadlines.timed();
         }
         let (cache, nodes) = (self.storage.cache.stats(), self.storage.forest.stats());
         stats.expired_keys += self.state.expired_keys;
+        stats.expired_fields += self.state.expired_fields;
+        stats.watched_keys += self.state.watchers.keys.len();
         stats.evicted_keys += self.evicted_keys;
         stats.mapped_bytes += cache.mapped_bytes;
         stats.used_bytes += cache.used_bytes;

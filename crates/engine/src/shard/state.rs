@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use sealkv_authority::{Holding, Holdings, Scope, UnixMillis};
 use sealkv_commit::Ticket;
-use sealkv_policy::Notifications;
+use sealkv_policy::{DATABASES, Notifications};
 use sealkv_secure_cache::UnsealBuffer;
 
 use super::undo_log::UndoLog;
@@ -18,12 +18,15 @@ use crate::storage::lazy_free::LazyFree;
 pub(crate) struct ShardState {
     pub watchers: Watchers,
     pub listener: Option<Arc<dyn Listener>>,
+    pub observer: Option<Arc<dyn Observer>>,
+    pub caller: Caller,
     /// The last key that was added while there was a listener.
     pub created: Option<(Database, u64)>,
     pub lazy_free: LazyFree,
     /// There is one only in a transaction.
     pub undo: Option<Box<UndoLog>>,
     pub expired_keys: u64,
+    pub expired_fields: u64,
     /// On a replica, the time of the last recorded head. Only the primary's journal removes a key there.
     pub following: Option<UnixMillis>,
     pub holdings: Option<Arc<Holdings>>,
@@ -31,6 +34,24 @@ pub(crate) struct ShardState {
     pub extent_buffer: UnsealBuffer,
     /// A buffer for building a body.
     pub new_body: Vec<u8>,
+}
+
+/// How the changes and look-ups of the current command count.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub struct Caller {
+    /// What an [`Observer`] is told of who made them.
+    pub author: Option<u64>,
+    /// Whether its look-ups leave alone how recently and how often keys were used.
+    pub leaves_no_trace: bool,
+}
+
+/// Hears of every change to a client's key at once, with its shard held. It may yet be rolled back.
+pub trait Observer: Send + Sync {
+    /// The key was written or removed, or has expired.
+    fn note_change(&self, key: Key<'_>, author: Option<u64>);
+
+    /// Any key may have changed.
+    fn note_all_changed(&self);
 }
 
 /// Receives keyspace notifications. It is called with the key's shard held.
@@ -56,6 +77,25 @@ impl ShardState {
     /// What a client's key is to this partition.
     pub fn holding(&self, key: &[u8]) -> Holding {
         holding(&self.holdings, key)
+    }
+
+    /// Notes that a key was written or removed.
+    #[inline]
+    pub fn touch(&mut self, key: Key<'_>) {
+        self.watchers.touch(key.db, key.hash);
+        self.observe(key, self.caller.author);
+    }
+
+    /// Notes that it has expired, or some of its fields have.
+    pub fn note_expiry(&self, key: Key<'_>) {
+        self.observe(key, None);
+    }
+
+    #[inline]
+    fn observe(&self, key: Key<'_>, author: Option<u64>) {
+        if let Some(observer) = self.observer.as_ref().filter(|_| key.db < DATABASES) {
+            observer.note_change(key, author);
+        }
     }
 
     pub fn notify(

@@ -6,14 +6,16 @@ use sealkv_authority::UnixMillis;
 use sealkv_secure_cache::{Need, SecureCache, UnsealBuffer};
 
 use super::entry::{Context, Entry, New, body_of};
-use crate::effect::{Op, encode_deadline};
+use crate::effect::{Effect, Op, encode_deadline};
 use crate::error::{Error, Result};
 use crate::payload::{Head, Layout, MAX_HEAD_LEN};
 use crate::storage::extents::{self, EXTENT_LEN, Extents};
 use crate::undo::Undo;
 
-/// The longest string.
-pub const MAX_STRING_LEN: usize = 32 << 20;
+/// The longest string. Its handles must fit a sealed value, beside the longest key.
+pub const MAX_STRING_LEN: usize = 64 << 20;
+/// A replay holds an effect whole, so a longer string is journaled in two.
+const MAX_EFFECT_LEN: usize = MAX_STRING_LEN / 2;
 pub(crate) const MAX_SHORT_LEN: usize = EXTENT_LEN;
 
 /// A string, ready to be read in whole or in part.
@@ -99,6 +101,9 @@ impl Entry<'_> {
     /// Replaces whatever the key holds.
     #[inline(always)]
     pub fn set_string(self, bytes: &[u8], deadline: Option<UnixMillis>) -> Result<()> {
+        if bytes.len() > MAX_EFFECT_LEN {
+            return self.set_in_two_effects(bytes, deadline);
+        }
         self.journaled(
             Op::String,
             encode_deadline(deadline),
@@ -106,7 +111,7 @@ impl Entry<'_> {
             #[inline(always)]
             |entry| {
                 if bytes.len() <= MAX_SHORT_LEN {
-                    entry.put(Head { layout: Layout::ShortString, deadline }, bytes, New::Own)
+                    entry.put(Head::new(Layout::ShortString, deadline), bytes, New::Own)
                 } else {
                     entry.set_long_string(bytes, deadline)
                 }
@@ -129,7 +134,7 @@ impl Entry<'_> {
         let (len, deadline) = (old_len.max(end), self.deadline());
         self.save_for_patch(offset..end, old_len)?;
         if len <= MAX_SHORT_LEN {
-            self.rebuild(Head { layout: Layout::ShortString, deadline }, |body, _, _| {
+            self.rebuild(Head::new(Layout::ShortString, deadline), |body, _, _| {
                 body.resize(len, 0);
                 body[offset..end].copy_from_slice(bytes);
                 Ok(())
@@ -137,7 +142,7 @@ impl Entry<'_> {
             return Ok(len);
         }
 
-        let head = Head { layout: Layout::LongString, deadline };
+        let head = Head::new(Layout::LongString, deadline);
         let was_long = old_len > MAX_SHORT_LEN;
         let mut need = Need::default();
         Extents::new(if was_long { self.body() } else { &[] })
@@ -179,7 +184,7 @@ impl Entry<'_> {
 
     /// Undoes a patch to a long string: restores the bytes at `offset`, and the length.
     pub(crate) fn unpatch(mut self, offset: usize, bytes: &[u8], len: usize) -> Result<()> {
-        let head = Head { layout: Layout::LongString, deadline: self.deadline() };
+        let head = Head::new(Layout::LongString, self.deadline());
         let mut need = Need::default();
         Extents::new(self.body()).need_for_write(&mut need, offset..offset + bytes.len());
         self.reserve(need, head.len() + extents::body_len(len))?;
@@ -189,11 +194,23 @@ impl Entry<'_> {
         })
     }
 
+    #[cold]
+    fn set_in_two_effects(mut self, bytes: &[u8], deadline: Option<UnixMillis>) -> Result<()> {
+        let (key, journal) = (self.context.key, self.context.journal.take());
+        self.set_long_string(bytes, deadline)?;
+        if let Some(journal) = journal {
+            let (start, end) = bytes.split_at(MAX_EFFECT_LEN);
+            journal.write(Effect::on(Op::String, key, encode_deadline(deadline), start));
+            journal.change(key, Effect::on(Op::Patch, key, MAX_EFFECT_LEN as u64, end));
+        }
+        Ok(())
+    }
+
     fn set_long_string(mut self, bytes: &[u8], deadline: Option<UnixMillis>) -> Result<()> {
         if bytes.len() > MAX_STRING_LEN {
             return Err(Error::TooLong);
         }
-        let head = Head { layout: Layout::LongString, deadline };
+        let head = Head::new(Layout::LongString, deadline);
         let (mut need, mut body) = (Need::default(), Vec::new());
         Extents::new(&[]).need_for_write(&mut need, 0..bytes.len());
         self.reserve(need, head.len() + extents::body_len(bytes.len()))?;

@@ -10,7 +10,28 @@ use super::Storage;
 use super::packed::Packed;
 use crate::effect::{Effect, Op, header};
 use crate::error::{Error, Result};
-use crate::payload::Kind;
+use crate::payload::{BY_FIELD, HASH_LEN, Kind};
+
+/// What the rows of a tree become in the journal.
+#[derive(Clone, Copy)]
+pub(crate) struct Form {
+    op: Op,
+    /// How much of each key comes before its member.
+    prefix_len: usize,
+}
+
+impl Form {
+    /// For the second half of a hash's timers.
+    pub const TIMERS: Self = Self { op: Op::Timer, prefix_len: BY_FIELD.len() + HASH_LEN };
+
+    /// For a collection's main tree.
+    pub fn of(kind: Kind) -> Self {
+        Self {
+            op: if kind == Kind::List { Op::SetAt } else { Op::PutRow },
+            prefix_len: kind.hash_len(),
+        }
+    }
+}
 
 /// Writes every row of a packed collection.
 pub(crate) fn write_packed(writer: &mut Writer, kind: Kind, packed: &Packed) {
@@ -23,12 +44,12 @@ pub(crate) fn write_packed(writer: &mut Writer, kind: Kind, packed: &Packed) {
     }
 }
 
-/// Writes the rows of a collection's main tree, from the rank `from` on, until the journal has
+/// Writes the rows of a tree, from the rank `from` on, until the journal has
 /// reached `limit`. Returns the next row, if any is left: its rank, and the start of its key.
 pub(crate) fn write_tree(
     Storage { cache, forest, .. }: &mut Storage,
     writer: &mut Writer,
-    (kind, tree): (Kind, Tree),
+    (Form { op, prefix_len }, tree): (Form, Tree),
     from: u64,
     limit: u64,
 ) -> Result<Option<(u64, Vec<u8>)>> {
@@ -38,18 +59,17 @@ pub(crate) fn write_tree(
     let mut last: Option<Vec<u8>> = None;
     forest.scan(cache, tree, from..u64::MAX, Direction::Forward, |item| {
         if let Some(last) = &last
-            && (kind == Kind::List || item.key_piece(0)? != last)
+            && (op == Op::SetAt || item.key_piece(0)? != last)
         {
             next = Some((rank, item.key_piece(0)?.to_vec()));
             return Ok(ControlFlow::Break(()));
         }
         let (key_len, value_len) = (item.key_len(), item.value_len());
-        if kind == Kind::List {
-            writer.append(header(Op::SetAt, [rank, 0], [value_len, 0], &mut [0; _]));
+        if op == Op::SetAt {
+            writer.append(header(op, [rank, 0], [value_len, 0], &mut [0; _]));
         } else {
-            let skip = kind.hash_len();
-            writer.append(header(Op::PutRow, [0; 2], [key_len - skip, value_len], &mut [0; _]));
-            write_key(writer, item, skip)?;
+            writer.append(header(op, [0; 2], [key_len - prefix_len, value_len], &mut [0; _]));
+            write_key(writer, item, prefix_len)?;
         }
         for number in 0..value_len.div_ceil(PIECE_LEN) {
             writer.append(item.value_piece(number)?);

@@ -11,7 +11,7 @@ use sealkv_resp::Protocol;
 use crate::Digest;
 use crate::session::{self, Context};
 
-pub(crate) const VERSION: (&str, u32) = ("7.2.0", 0x07_02_00);
+pub(crate) const VERSION: (&str, u32) = ("7.4.0", 0x07_04_00);
 
 pub(crate) const COMMANDS: session::Functions = &[
     ("call", command::call),

@@ -227,3 +227,16 @@ fn a_start_with_none_leaves_stored_data_alone() {
     assert_eq!(empty.refusal(client, "SAVE"), "ERR");
     assert_stored(&empty, "GET k", Value::bulk("v"));
 }
+
+#[test]
+fn a_string_that_is_too_long_for_one_effect_is_stored_whole() {
+    let policy = || storing_policy(sealkv_policy::Durability::Strict);
+    let mut host = Host::serving(2, policy());
+    let client = host.connect();
+    host.run(client, "SETBIT zeros 280000000 1");
+    assert_eq!(host.run(client, "BITOP NOT ones zeros"), Value::Integer(35_000_001));
+    let mut host = host.start_again(host.files(), policy());
+    let client = host.connect();
+    host.wait(3000);
+    assert_eq!(host.run(client, "BITCOUNT ones"), Value::Integer(280_000_007));
+}

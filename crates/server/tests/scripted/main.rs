@@ -4,6 +4,7 @@ mod copies;
 mod crashes;
 mod cursors;
 mod durability;
+mod fields;
 mod flow;
 #[path = "../host/mod.rs"]
 mod host;
@@ -25,6 +26,7 @@ mod slots;
 mod streams;
 mod tampering;
 mod time;
+mod tracking;
 mod turns;
 mod users;
 mod vouching;

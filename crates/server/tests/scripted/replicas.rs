@@ -252,3 +252,19 @@ fn a_primary_cannot_be_made_a_replica() {
     primary.say(link, &Keeper::follow(primary.keeper.record.get()));
     assert!(primary.peers[link].closed);
 }
+
+#[test]
+fn a_replica_drops_fields_as_its_primary_does_and_tells_those_who_cache_them() {
+    let mut pair = Pair::new(Strict);
+    pair.write("HSET h lasting 1");
+    pair.write("HSETEX h PX 3000 FIELDS 1 brief 1");
+    pair.copy();
+    for line in ["HELLO 3", "CLIENT TRACKING ON"] {
+        pair.replica.run(pair.reader, line);
+    }
+    assert_eq!(pair.replica.run(pair.reader, "HLEN h"), Value::Integer(2));
+    pair.primary.wait(3500);
+    pair.copy();
+    assert_eq!(pair.replica.peers[pair.reader].replies()[0].items()[1], Value::bulks(["h"]));
+    assert_eq!(pair.replica.run(pair.reader, "HKEYS h"), Value::bulks(["lasting"]));
+}

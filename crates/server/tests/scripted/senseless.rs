@@ -163,9 +163,19 @@ fn every_command_gives_one_reply_to_any_arguments() {
         let mut host = Host::serving(workers, open_policy());
         let client = host.connect();
         let listed = host.run(client, "COMMAND LIST");
-        // These end the connection, or make it wait.
-        let skipped =
-            ["quit", "shutdown", "auth", "hello", "wait", "waitaof", "client|reply", "client|kill"];
+        // These end the connection, make it wait, or add to its replies.
+        let skipped = [
+            "quit",
+            "shutdown",
+            "auth",
+            "hello",
+            "wait",
+            "waitaof",
+            "client|reply",
+            "client|kill",
+            "client|pause",
+            "monitor",
+        ];
         let waiting = host.run(client, "ACL CAT blocking");
         let names = listed.items().iter().filter(|name| !waiting.items().contains(name));
         // These give a reply for each argument.

@@ -129,14 +129,29 @@ fn in_everysec_a_replaced_enclave_does_not_say_that_a_write_which_changed_nothin
     assert_eq!(replies, [Value::Array(vec![Value::Integer(0); 2])]);
 }
 
-#[test]
-fn in_durable_the_keeper_is_asked_about_oblivious_reads_as_about_writes() {
+/// Its database 1 is oblivious.
+fn partly_oblivious() -> Host {
     let mut policy: Policy = storing_policy(Durable);
     policy.indexes[1] = Index::Oblivious(
         Shape { capacity: 8, ..Shape::DEFAULT },
         Padding { least: 4, doubles: true },
     );
-    let mut host = Host::serving(1, policy);
+    Host::serving(1, policy)
+}
+
+#[test]
+fn a_pause_holds_oblivious_reads_as_it_holds_writes() {
+    let mut host = partly_oblivious();
+    let client = host.connect();
+    host.exchange(client, b"SELECT 1\r\nCLIENT PAUSE 1000 WRITE\r\n");
+    assert_eq!(host.exchange(client, b"GET k\r\n"), []);
+    host.wait(1200);
+    assert_eq!(host.exchange(client, b""), [Value::NullBulk]);
+}
+
+#[test]
+fn in_durable_the_keeper_is_asked_about_oblivious_reads_as_about_writes() {
+    let mut host = partly_oblivious();
     let client = host.connect();
     host.keeper.silent = true;
     assert_eq!(host.run(client, "GET k"), Value::NullBulk);

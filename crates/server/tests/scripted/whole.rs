@@ -47,13 +47,13 @@ fn whichever_limit_stops_a_transaction_no_change_is_left_or_stored() {
     let changes = "APPEND s more; EXPIRE s 9; RENAME long moved; APPEND moved end; BITOP NOT copy moved; \
                    LTRIM l 9 200; LPUSH l new; HDEL h a; ZPOPMIN z 100; ZINCRBY z 500 150; \
                    XREADGROUP GROUP group reader COUNT 5 STREAMS x >; XTRIM x MAXLEN 3; MOVE z 1; FLUSHDB; \
-                   SETRANGE a 4000 a; SETRANGE big 9000000 a; SELECT 0";
+                   SETRANGE a 5000 a; SETRANGE big 9000000 a; SELECT 0";
     let limits: [&[&str]; _] = [
         &["EVAL", SPIN, "0"],
         &["EVAL", "return ('x'):rep(2^25)", "0"],
         &["EVAL", "redis.pcall('SET', ('k'):rep(70000), 1)", "0"],
-        &["SETRANGE", "s", "40000000", "v"],
-        &["SETBIT", "s", "400000000", "1"],
+        &["SETRANGE", "s", "80000000", "v"],
+        &["SETBIT", "s", "800000000", "1"],
         &["LCS", "a", "a"],
         &["SRANDMEMBER", "m", "-99999999"],
         &["BITOP", "NOT", "copy", "big"],

@@ -21,7 +21,7 @@ pub(crate) use waiters::Waiters;
 use crate::gate::Program;
 use crate::lua::Lua;
 use crate::state::State;
-use crate::stats::{Count, Counters, Total};
+use crate::stats::{Count, Counters};
 use crate::table::{Request, Row};
 use crate::{Shared, errors};
 
@@ -53,7 +53,9 @@ impl Dispatcher<'_, '_> {
             return self.serve_waiters();
         }
         let outcome = self.admit(request, conditions, out.protocol).and_then(|admitted| {
-            if self.state.transaction.is_some() && !request.has(flag::NOT_QUEUED) {
+            if self.state.transaction.is_some()
+                && (request.has(flag::NO_MULTI) || !request.has(flag::NOT_QUEUED))
+            {
                 self.queue(request).map(|()| out.raw(b"+QUEUED\r\n"))
             } else {
                 self.lock_and_perform(request, &admitted, out)
@@ -122,6 +124,7 @@ impl Dispatcher<'_, '_> {
         let (command, login) = (&request.row.command, self.state.login.as_ref());
         let admitted =
             sealkv_authority::admit(request, fresh, login, self.state.db).map_err(|denial| {
+                self.log_denial(request, denial);
                 let is_redirected = denial == Denial::Replica && self.shared.is_cluster();
                 let redirect = is_redirected.then(|| self.route([*request]).err()).flatten();
                 redirect.unwrap_or_else(|| {
@@ -139,12 +142,33 @@ impl Dispatcher<'_, '_> {
                 errors::OBLIVIOUS_ON_REPLICA
             });
         }
+        if self.state.tracking.as_ref().is_some_and(|it| it.is_caching())
+            && command.has(flag::READ)
+            && oblivious::applies(self.keyspace.partition(), self.state.coming_db(), command)
+        {
+            return Err(errors::OBLIVIOUS_IN_CACHE);
+        }
         if request.args.parts().0.len() > MAX_KEY_LEN
             && command.keys(request.args).any(|(key, _)| key.len() > MAX_KEY_LEN)
         {
             return Err(KEY_TOO_LONG);
         }
         Ok(admitted)
+    }
+
+    #[cold]
+    fn log_denial(&self, request: &Request<'_>, denial: Denial) {
+        if let Ok(user) = self.state.user()
+            && let Some((reason, object)) = request.culprit(denial, user, self.state.db)
+        {
+            self.shared.denials.note(
+                self.state,
+                reason,
+                &object,
+                user.policy().name.as_bytes(),
+                self.keyspace.now(),
+            );
+        }
     }
 
     /// If this fails, the request has not run.
@@ -222,7 +246,11 @@ impl Dispatcher<'_, '_> {
 
     fn queue(&mut self, request: &Request<'_>) -> Outcome {
         if request.has(flag::NO_MULTI) {
-            return Err(Failure::Fixed("ERR Command not allowed inside a transaction"));
+            return Err(format!(
+                "ERR Command '{}' not allowed inside a transaction",
+                request.row.command.name
+            )
+            .into());
         }
         let db = self.state.coming_db();
         let is_oblivious = oblivious::applies(self.keyspace.partition(), db, &request.row.command);
@@ -245,8 +273,8 @@ impl Dispatcher<'_, '_> {
         self.state.stop_polling();
         self.state.abandon_copy(self.keyspace);
         row.inspect(|row| self.counters.count(row, Count::Rejected, 1));
-        self.counters.add_to(Total::ErrorReplies, 1);
         let text = why.text();
+        self.counters.count_error(text);
         if row.is_some_and(|row| row.command.has(flag::RUNS_QUEUE))
             && !matches!(why, Failure::Engine(_))
         {

@@ -3,15 +3,18 @@
 use sealkv_authority::Admitted;
 use sealkv_commands::failure::{ENCLAVE_FULL, Failure, Outcome};
 use sealkv_commands::spec::flag;
-use sealkv_commands::{Call, Output, Waiting, oblivious};
-use sealkv_engine::Error;
+use sealkv_commands::{Call, Output, Waiting, oblivious, remove_expired_fields};
+use sealkv_engine::{Caller, Error};
+use sealkv_policy::Category;
 use sealkv_resp::Reply;
+use sealkv_sync::lock;
 
 use super::Dispatcher;
 use crate::errors::NO_LOGIN;
 use crate::limits::{SHORT_REPLY_LEN, STEPS_PER_EFFORT};
+use crate::registry::show_address;
 use crate::state::Blocked;
-use crate::stats::{Count, Total};
+use crate::stats::Count;
 use crate::table::{Handler, Request};
 use crate::{Context, slow_log};
 
@@ -32,8 +35,14 @@ impl<'s> Dispatcher<'_, 's> {
         if self.state.blocked.is_none() {
             self.counters.count(request.row, Count::Calls, 1);
             let micros = self.counters.ticker.untrusted_micros().wrapping_sub(began);
-            if micros >= self.counters.notable_micros {
-                self.note_duration(request, micros);
+            let lens = [request.args.parts().0.len(), out.len().saturating_sub(start)];
+            if micros >= self.counters.notable_micros
+                || lens[0].max(lens[1]) >= self.counters.notable_len
+            {
+                self.note_figures(request, micros, lens);
+            }
+            if self.shared.monitors.any() {
+                self.show(request, admitted);
             }
         }
     }
@@ -69,6 +78,10 @@ impl<'s> Dispatcher<'_, 's> {
         match request.row.handler {
             Handler::Session(handler) => handler(&mut self.context(request, admitted, out)),
             Handler::Data(handler) if request.has(flag::SEVERAL_CHANGES) => {
+                if request.row.command.is_in(Category::Hash) {
+                    self.call(request, admitted, out, remove_expired_fields)?;
+                }
+
                 self.context(request, admitted, out).atomically(|cx| {
                     let (mut dispatcher, out) = cx.split();
                     dispatcher.call(request, admitted, out, handler)
@@ -114,7 +127,26 @@ impl<'s> Dispatcher<'_, 's> {
             usage: Default::default(),
             oblivious: None,
         };
+        let leaves_no_trace = self.state.caller.leaves_no_trace || request.has(flag::NO_TOUCH);
+        let caller = Some(Caller { leaves_no_trace, ..self.state.caller })
+            .filter(|it| *it != Caller::default());
+        caller.inspect(|&caller| call.keyspace.set_caller(caller));
         let outcome = handler(&mut call);
+        caller.inspect(|_| call.keyspace.set_caller(Caller::default()));
+        if let Some(tracking) = self.state.tracking.as_ref().filter(|_| {
+            request.has(flag::READ) && !call.keyspace.partition().is_oblivious(admitted.db())
+        }) {
+            let keys = request
+                .row
+                .command
+                .keys(request.args)
+                .map(|(key, _)| call.keyspace.partition().key(admitted, key, None));
+            // A stored procedure reads keys that its caller must not hear of.
+            let may_hear = |key: &_| {
+                !self.state.is_atomic() || self.state.registration.inbox.takes(Some(*key))
+            };
+            keys.filter(may_hear).for_each(|key| tracking.note_read(key));
+        }
         self.counters.add_usage(call.usage);
         if let Some(copy) = call.paused_copy {
             if let Waiting::Paused = call.waiting {
@@ -181,6 +213,10 @@ impl<'s> Dispatcher<'_, 's> {
             outcome = self.run(request, admitted, out);
             self.keyspace.replace_now(now);
         }
+        if let Err(Failure::Engine(Error::Unfinished)) = outcome {
+            self.state.blocked = Some(Blocked::Paused);
+            return out.roll_back(start);
+        }
         let may_wait = match outcome {
             Err(Failure::Engine(Error::Undecided)) => {
                 matches!(request.row.handler, Handler::Data(_))
@@ -228,16 +264,42 @@ impl<'s> Dispatcher<'_, 's> {
 
     fn note_failure(&mut self, request: &Request<'_>, why: Failure) {
         self.counters.count(request.row, Count::Failed, 1);
-        self.counters.add_to(Total::ErrorReplies, 1);
+        self.counters.count_error(why.text());
         self.state.limit_met = Some(why).filter(|why| self.state.is_atomic() && why.is_limit());
     }
 
     #[cold]
-    fn note_duration(&mut self, request: &Request<'_>, micros: u64) {
+    fn note_figures(&mut self, request: &Request<'_>, micros: u64, [sent, answered]: [usize; 2]) {
         // The host's ticker may have run back.
         let micros = i64::try_from(micros).unwrap_or(0);
-        self.counters.count(request.row, Count::Micros, micros as u64);
+        self.counters.count_duration(request.row, micros as u64);
         let seconds = self.keyspace.now() as i64 / 1000;
-        slow_log::note(self.shared, self.state, request, seconds, micros);
+        slow_log::note(
+            self.shared,
+            self.state,
+            request,
+            seconds,
+            [micros, sent as i64, answered as i64],
+        );
+    }
+
+    /// Tells monitors of a command, unless the length of its line would tell the host of an oblivious key.
+    #[cold]
+    fn show(&self, request: &Request<'_>, admitted: &Admitted) {
+        let (partition, now, db) = (self.keyspace.partition(), self.keyspace.now(), admitted.db());
+        if !request.has(flag::ADMIN) && !oblivious::applies(partition, db, &request.row.command) {
+            let peer = show_address(lock(&self.state.registration.info).addresses.peer);
+            let shown = |(position, arg)| {
+                if position > 0 && request.has(flag::SECRET_ARGS) {
+                    &b"(redacted)"[..]
+                } else {
+                    arg
+                }
+            };
+            self.shared.monitors.show(
+                &format!("+{}.{:03}000 [{db} {peer}]", now / 1000, now % 1000),
+                request.args.from(0).enumerate().map(shown),
+            );
+        }
     }
 }

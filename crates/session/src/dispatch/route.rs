@@ -78,6 +78,7 @@ impl Shared {
         let holdings = &self.authority.holdings;
         if let Some(partition) = self.partition.get().filter(|_| holdings.is_cluster()) {
             partition.lock_all().wake_all();
+            sealkv_engine::Observer::note_all_changed(&*self.tracker);
             self.broker.drop_shard_subscribers(|channel| !holdings.of_key(channel).is_held());
         }
     }

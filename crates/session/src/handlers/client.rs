@@ -5,9 +5,10 @@ use sealkv_sync::lock;
 
 use super::clients::{info, kill, list, unblock};
 use super::prelude::*;
+use super::tracking::{caching, getredir, tracking, trackinginfo};
 use crate::limits::LABEL_LEN;
 use crate::registry::ClientInfo;
-use crate::state::Replies;
+use crate::state::{Replies, State};
 
 /// Unlike its subcommands, it is in no category of its own.
 pub(super) const PARENT: &[Command] = &[Command::parent("client")];
@@ -20,9 +21,18 @@ pub(super) const COMMANDS: &[Command] = &Command::all_in(Category::Connection, [
     Command::new("client|setinfo", 4, NO_SCRIPT, &[], setinfo, "LIB-NAME|LIB-VER value"),
     Command::new("client|reply", 3, NO_SCRIPT | UNLEASED, &[], reply, "ON|OFF|SKIP"),
     Command::new("client|info", 2, NO_SCRIPT, &[], info, ""),
-    Command::new("client|list", -2, ADMIN | NO_SCRIPT, &[], list, "[TYPE type|ID id...]"),
-    Command::new("client|kill", -3, ADMIN | NO_SCRIPT | ALL_SHARDS, &[], kill, "address | [ID id] [TYPE type] [USER name] [ADDR address] [LADDR address] [SKIPME YES|NO]"),
+    Command::new("client|list", -2, ADMIN | NO_SCRIPT, &[], list, "[filter value]..."),
+    Command::new("client|kill", -3, ADMIN | NO_SCRIPT | ALL_SHARDS, &[], kill, "address | filter value [filter value]..."),
     Command::new("client|unblock", -3, ADMIN | NO_SCRIPT | ALL_SHARDS, &[], unblock, "id [TIMEOUT|ERROR]"),
+    Command::new("client|capa", -3, NO_SCRIPT, &[], acknowledge, "capability..."),
+    Command::new("client|no-evict", 3, ADMIN | NO_SCRIPT, &[], |cx| switch(cx, |state| &mut state.no_evict), "ON|OFF"),
+    Command::new("client|no-touch", 3, NO_SCRIPT, &[], |cx| switch(cx, |state| &mut state.caller.leaves_no_trace), "ON|OFF"),
+    Command::new("client|pause", -3, ADMIN | NO_SCRIPT, &[], pause, "milliseconds [WRITE|ALL]"),
+    Command::new("client|unpause", 2, ADMIN | NO_SCRIPT, &[], unpause, ""),
+    Command::new("client|tracking", -3, NO_SCRIPT | ALL_SHARDS, &[], tracking, "ON|OFF [REDIRECT id] [BCAST] [PREFIX prefix]... [OPTIN|OPTOUT] [NOLOOP]"),
+    Command::new("client|caching", 3, NO_SCRIPT | UNLEASED, &[], caching, "YES|NO"),
+    Command::new("client|getredir", 2, NO_SCRIPT, &[], getredir, ""),
+    Command::new("client|trackinginfo", 2, NO_SCRIPT, &[], trackinginfo, ""),
     Command::help("client|help"),
 ]);
 
@@ -96,4 +106,32 @@ fn reply(cx: &mut Context<'_, '_>) -> Outcome {
     };
     cx.out.ok();
     Ok(())
+}
+
+pub(super) fn acknowledge(cx: &mut Context<'_, '_>) -> Outcome {
+    cx.out.ok();
+    Ok(())
+}
+
+fn switch(cx: &mut Context<'_, '_>, setting: fn(&mut State) -> &mut bool) -> Outcome {
+    *setting(cx.state) = match Word::of(cx.args.at(2)).get() {
+        word @ (b"on" | b"off") => word == b"on",
+        _ => return Err(SYNTAX),
+    };
+    acknowledge(cx)
+}
+
+fn pause(cx: &mut Context<'_, '_>) -> Outcome {
+    let is_for_all = match Word::of(cx.args.get(3).unwrap_or(b"all")).get() {
+        word @ (b"all" | b"write") => word == b"all",
+        _ => return Err(Failure::Fixed("ERR CLIENT PAUSE mode must be WRITE or ALL")),
+    };
+    let millis = sealkv_commands::arguments::timeout_millis(cx.args.at(2), cx.now())?;
+    cx.shared.pause.extend(cx.state.active.saturating_add(millis), is_for_all);
+    acknowledge(cx)
+}
+
+fn unpause(cx: &mut Context<'_, '_>) -> Outcome {
+    cx.shared.pause.end();
+    acknowledge(cx)
 }

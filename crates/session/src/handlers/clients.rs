@@ -4,8 +4,12 @@
 
 use std::convert::Infallible;
 
+use std::collections::BTreeMap;
+
 use sealkv_authority::Uptime;
 use sealkv_budget::Buffer;
+use sealkv_commands::arguments::at_least;
+use sealkv_engine::DATABASES;
 use sealkv_resp::parse_integer;
 use sealkv_sync::lock;
 
@@ -13,84 +17,117 @@ use super::prelude::*;
 use crate::inbox::WaitStatus;
 use crate::registry::{ClientInfo, show_address};
 
-/// Which connections `CLIENT KILL` ends.
+/// All that Valkey knows.
+const FLAGS: &[u8] = b"OSMPxbtRBdcuAUreTIiEN";
+
+/// Says of a connection, by its id, whether it passes.
+type Test<'a> = Box<dyn Fn(u64, &ClientInfo) -> bool + 'a>;
+
+/// Which connections a command is about. Of each option, the last counts.
 #[derive(Default)]
-struct Filter<'a> {
-    id: Option<u64>,
-    kind: Option<Type>,
-    user: Option<&'a [u8]>,
-    peer: Option<&'a [u8]>,
-    local: Option<&'a [u8]>,
-    includes_own: bool,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Type {
-    Normal,
-    Subscriber,
-    /// There are none.
-    Replication,
-}
-
-impl Type {
-    fn parse(name: &[u8]) -> Outcome<Self> {
-        match Word::of(name).get() {
-            b"normal" => Ok(Self::Normal),
-            b"pubsub" => Ok(Self::Subscriber),
-            b"master" | b"replica" | b"slave" => Ok(Self::Replication),
-            _ => Err(quoting("ERR Unknown client type '", name, "'")),
-        }
-    }
-
-    fn of(info: &ClientInfo) -> Self {
-        if info.is_subscriber() { Self::Subscriber } else { Self::Normal }
-    }
-}
+struct Filter<'a>(BTreeMap<u128, Test<'a>>);
 
 impl<'a> Filter<'a> {
-    fn parse(cx: &Context<'a, '_>) -> Outcome<Self> {
-        let (mut filter, mut args) = (Self::default(), cx.args.from(2));
+    fn parse(cx: &Context<'a, '_>, skips_own: bool) -> Outcome<Self> {
+        let (mut filter, mut args, own) =
+            (Self::default(), cx.args.from(2).peekable(), cx.state.registration.id);
+        filter.set(b"skipme", Box::new(move |id, _| !skips_own || id != own));
         while let Some(option) = args.next() {
-            let value = args.next().ok_or(SYNTAX)?;
-            match (Word::of(option).get(), Word::of(value).get()) {
-                (b"id", _) => {
-                    let error = "ERR client-id should be greater than 0";
-                    filter.id = Some(sealkv_commands::arguments::at_least(value, 1, error)? as u64);
+            let word = Word::of(option);
+            let negated = word
+                .get()
+                .strip_prefix(b"not-")
+                .filter(|it| !matches!(*it, b"skipme" | b"maxage" | b"idle"));
+            let test = match negated.unwrap_or(word.get()) {
+                b"id" if args.peek().is_some() => {
+                    let mut ids = Buffer::new(cx.budget());
+                    while let Some(id) = args.next_if(|it| parse_integer(it).is_some()) {
+                        ids.push(at_least(id, 1, "ERR client-id should be greater than 0")? as u64)?;
+                    }
+                    ids.sort_unstable();
+                    Box::new(move |id, _: &ClientInfo| ids.binary_search(&id).is_ok())
                 }
-                (b"type", _) => filter.kind = Some(Type::parse(value)?),
-                (b"addr", _) => filter.peer = Some(value),
-                (b"laddr", _) => filter.local = Some(value),
-                (b"user", _)
-                    if cx.shared.authority.settings().is_some_and(|it| it.users.has(value)) =>
-                {
-                    filter.user = Some(value);
-                }
-                (b"user", _) => return Err(quoting("ERR No such user '", value, "'")),
-                (b"skipme", word @ (b"yes" | b"no")) => filter.includes_own = word == b"no",
-                _ => return Err(SYNTAX),
-            }
+                name => test(cx, name, args.next().ok_or(SYNTAX)?)?,
+            };
+            let is_negated = negated.is_some();
+            filter.set(option, Box::new(move |id, info| test(id, info) != is_negated));
         }
         Ok(filter)
     }
 
-    fn matches(&self, id: u64, info: &ClientInfo) -> bool {
-        self.id.is_none_or(|wanted| wanted == id)
-            && self.kind.is_none_or(|kind| kind == Type::of(info))
-            && self.user.is_none_or(|user| user == info.user.as_bytes())
-            && self.peer.is_none_or(|it| it == show_address(info.addresses.peer).as_bytes())
-            && self.local.is_none_or(|it| it == show_address(info.addresses.local).as_bytes())
+    fn set(&mut self, option: &[u8], test: Test<'a>) {
+        self.0.insert(Word::of(option).bits(), test);
     }
+
+    fn matches(&self, id: u64, info: &ClientInfo) -> bool {
+        self.0.values().all(|test| test(id, info))
+    }
+}
+
+fn test<'a>(cx: &Context<'a, '_>, option: &[u8], value: &'a [u8]) -> Outcome<Test<'a>> {
+    let (now, own) = (cx.state.active, cx.state.registration.id);
+    let number = |name| {
+        parse_integer(value).ok_or_else(|| format!("ERR {name} is not an integer or out of range"))
+    };
+    let older = |name, since: fn(&ClientInfo) -> Uptime| -> Outcome<Test<'a>> {
+        let seconds = u64::try_from(number(name)?).ok().filter(|&it| it > 0);
+        let seconds = seconds.ok_or_else(|| format!("ERR {name} should be greater than 0"))?;
+        Ok(Box::new(move |_, info| now.saturating_sub(since(info)) / 1000 >= seconds))
+    };
+    Ok(match (option, Word::of(value).get()) {
+        (b"skipme", b"yes") => Box::new(move |id, _| id != own),
+        (b"skipme", b"no") => Box::new(|_, _| true),
+        (b"type", b"normal") => Box::new(|_, info| !info.is_subscriber()),
+        (b"type", b"pubsub") => Box::new(|_, info| info.is_subscriber()),
+        // Replicas are no clients, and no capability that a client announces is kept.
+        (b"type", b"master" | b"primary" | b"replica" | b"slave") | (b"capa", _) => {
+            Box::new(|_, _| false)
+        }
+        (b"type", _) => return Err(quoting("ERR Unknown client type '", value, "'")),
+        (b"addr", _) => {
+            Box::new(move |_, info| value == show_address(info.addresses.peer).as_bytes())
+        }
+        (b"laddr", _) => {
+            Box::new(move |_, info| value == show_address(info.addresses.local).as_bytes())
+        }
+        (b"ip", _) => Box::new(move |_, info| {
+            info.addresses.peer.is_some_and(|it| value == it.ip().to_string().as_bytes())
+        }),
+        (b"user", _) if cx.shared.authority.settings().is_some_and(|it| it.users.has(value)) => {
+            Box::new(move |_, info| value == info.user.as_bytes())
+        }
+        (b"user", _) => return Err(quoting("ERR No such user '", value, "'")),
+        (b"name", _) => Box::new(move |_, info| *value == *info.name),
+        (b"lib-name", _) => Box::new(move |_, info| *value == *info.library_name),
+        (b"lib-ver", _) => Box::new(move |_, info| *value == *info.library_version),
+        (b"maxage", _) => older("maxage", |info| info.opened)?,
+        (b"idle", _) => older("idle", |info| info.active)?,
+        (b"flags", _)
+            if value.len() <= FLAGS.len() && value.iter().all(|it| FLAGS.contains(it)) =>
+        {
+            Box::new(move |_, info| value.iter().all(|&it| info.flags().contains(char::from(it))))
+        }
+        (b"flags", _) => {
+            return Err(quoting("ERR Unknown flags found in the provided filter: ", value, ""));
+        }
+        (b"db", _) => {
+            let db = usize::try_from(number("DB")?).ok().filter(|&db| db < DATABASES);
+            let db = db.ok_or(Failure::Fixed("ERR DB number should be between 0 and 15"))?;
+            Box::new(move |_, info| info.db == db)
+        }
+        _ => return Err(SYNTAX),
+    })
 }
 
 pub(super) fn kill(cx: &mut Context<'_, '_>) -> Outcome {
     let is_short = cx.args.len() == 3;
     let filter = match is_short {
-        true => Filter { peer: cx.args.get(2), includes_own: true, ..Filter::default() },
-        false => Filter::parse(cx)?,
+        true => Filter([(0, test(cx, b"addr", cx.args.at(2))?)].into()),
+        false => Filter::parse(cx, true)?,
     };
-    let (own, mut killed) = (cx.state.registration.id, 0);
+    let mut killed = 0;
     let Ok(()) = cx.shared.registry.each::<Infallible>(|id, info| {
-        if (id != own || filter.includes_own) && filter.matches(id, info) {
+        if filter.matches(id, info) {
             info.inbox.kill();
             killed += 1;
         }
@@ -121,60 +158,21 @@ pub(super) fn unblock(cx: &mut Context<'_, '_>) -> Outcome {
 pub(super) fn info(cx: &mut Context<'_, '_>) -> Outcome {
     cx.state.publish(cx.out.protocol);
     let registration = &cx.state.registration;
-    let line = describe(registration.id, &lock(&registration.info), cx.state.active);
+    let line = lock(&registration.info).describe(registration.id, cx.state.active);
     cx.out.verbatim(line.as_bytes());
     Ok(())
 }
 
 pub(super) fn list(cx: &mut Context<'_, '_>) -> Outcome {
-    let (mut ids, mut kind) = (Buffer::new(cx.budget()), None);
-    match (cx.args.get(2).map(Word::of).as_ref().map(Word::get), cx.args.len()) {
-        (None, _) => {}
-        (Some(b"type"), 4) => kind = Some(Type::parse(cx.args.at(3))?),
-        (Some(b"id"), 4..) => {
-            for id in cx.args.from(3) {
-                ids.push(parse_integer(id).ok_or(Failure::Fixed("ERR Invalid client ID"))? as u64)?;
-            }
-            ids.sort_unstable();
-        }
-        _ => return Err(SYNTAX),
-    }
+    let (filter, mut text) = (Filter::parse(cx, false)?, Buffer::new(cx.budget()));
     cx.state.publish(cx.out.protocol);
-    let mut text = Buffer::new(cx.budget());
     cx.shared.registry.each(|id, info| {
-        let is_named = ids.is_empty() || ids.binary_search(&id).is_ok();
-        if is_named && kind.is_none_or(|kind| kind == Type::of(info)) {
-            text.extend(describe(id, info, cx.state.active).as_bytes())
+        if filter.matches(id, info) {
+            text.extend(info.describe(id, cx.state.active).as_bytes())
         } else {
             Ok(())
         }
     })?;
     cx.out.verbatim(&text);
     Ok(())
-}
-
-/// Client libraries parse all of Redis's fields, so those with no meaning here are zero.
-fn describe(id: u64, info: &ClientInfo, now: Uptime) -> String {
-    let flags =
-        [(info.is_subscriber(), 'P'), (info.queued.is_some(), 'x'), (info.inbox.is_waiting(), 'b')];
-    let flags: String = flags.into_iter().filter_map(|(has, flag)| has.then_some(flag)).collect();
-    let [sub, psub, ssub] = info.subscriptions;
-    let [name, library_name, library_version] =
-        [&info.name, &info.library_name, &info.library_version]
-            .map(|label| String::from_utf8_lossy(label));
-    format!(
-        "id={id} addr={} laddr={} fd=0 name={name} age={} idle={} flags={} db={} sub={sub} psub={psub} ssub={ssub} multi={} qbuf=0 qbuf-free=0 \
-         argv-mem=0 multi-mem=0 rbs=0 rbp=0 obl=0 oll=0 omem=0 tot-mem=0 events=r cmd={} user={} redir=-1 resp={} \
-         lib-name={library_name} lib-ver={library_version}\n",
-        show_address(info.addresses.peer),
-        show_address(info.addresses.local),
-        now.saturating_sub(info.opened) / 1000,
-        now.saturating_sub(info.active) / 1000,
-        if flags.is_empty() { "N" } else { &flags },
-        info.db,
-        info.queued.map_or(-1, |queued| queued as i64),
-        info.last_command,
-        info.user,
-        info.protocol as u8,
-    )
 }

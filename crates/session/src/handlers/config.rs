@@ -4,7 +4,7 @@ use sealkv_authority::glob;
 use sealkv_policy::Durability;
 
 use super::prelude::*;
-use crate::limits::LABEL_LEN;
+use crate::limits::{BUSY_MILLIS, DENIALS_LEN, LABEL_LEN};
 use crate::tunables::{TUNABLES, Tunable};
 
 #[rustfmt::skip]
@@ -31,16 +31,33 @@ const OWNERS: [&str; 10] = [
     "tls-",
 ];
 
+/// Those that are the same in every store.
+const CONSTANTS: [(&str, &str); 12] = [
+    ("activedefrag", "yes"),
+    ("cluster-require-full-coverage", "no"),
+    ("lazyfree-lazy-eviction", "yes"),
+    ("lazyfree-lazy-expire", "yes"),
+    ("lazyfree-lazy-user-del", "yes"),
+    ("lazyfree-lazy-user-flush", "yes"),
+    ("port", "0"),
+    ("replica-read-only", "yes"),
+    ("save", ""),
+    ("slave-read-only", "yes"),
+    ("timeout", "0"),
+    ("tls-protocols", "TLSv1.3"),
+];
+
 enum Change {
     Tunable(usize, i64),
     Events(Class),
+    Nothing,
 }
 
 /// Those that no client can change.
 fn fixed(cx: &Context<'_, '_>) -> Vec<(&'static str, String)> {
     let limit = cx.shared.authority.max_memory();
     let level = cx.shared.authority.durability();
-    vec![
+    [
         (
             "appendfsync",
             if level == Durability::EverySecond { "everysec" } else { "always" }.into(),
@@ -52,10 +69,24 @@ fn fixed(cx: &Context<'_, '_>) -> Vec<(&'static str, String)> {
         ("maxmemory", limit.bytes.unwrap_or(0).to_string()),
         ("maxmemory-policy", limit.eviction.name().into()),
         ("proto-max-bulk-len", sealkv_resp::MAX_VALUE_LEN.to_string()),
-        ("save", String::new()),
-        ("timeout", "0".into()),
-        ("tls-protocols", "TLSv1.3".into()),
+        ("client-query-buffer-limit", cx.shared.longest_request().to_string()),
+        ("io-threads", cx.shared.workers.to_string()),
+        ("hz", (1000 / sealkv_authority::TICK_MILLIS).to_string()),
+        ("acllog-max-len", DENIALS_LEN.to_string()),
+        ("busy-reply-threshold", BUSY_MILLIS.to_string()),
+        ("lua-time-limit", BUSY_MILLIS.to_string()),
+        (
+            "tls-port",
+            sealkv_sync::lock(&cx.state.registration.info)
+                .addresses
+                .local
+                .map_or(0, |it| it.port())
+                .to_string(),
+        ),
     ]
+    .into_iter()
+    .chain(CONSTANTS.map(|(name, value)| (name, value.into())))
+    .collect()
 }
 
 fn get(cx: &mut Context<'_, '_>) -> Outcome {
@@ -97,6 +128,7 @@ fn set(cx: &mut Context<'_, '_>) -> Outcome {
     for change in changes {
         match change {
             Change::Tunable(place, value) => cx.shared.tuning.set(place, value),
+            Change::Nothing => {}
             Change::Events(events) => {
                 cx.shared.broker.set_notifications(events, cx.keyspace);
                 cx.shared.broker.listen(cx.keyspace, cx.state.outbox.as_ref());
@@ -119,6 +151,12 @@ fn change(cx: &Context<'_, '_>, name: &[u8], value: &[u8]) -> Outcome<Change> {
     } else if is(EVENTS) {
         let events = str::from_utf8(value).unwrap_or("?").parse();
         events.map(Change::Events).map_err(|why| refusal(name, &why.to_string()))
+    } else if fixed(cx).iter().any(|(name, held)| {
+        is(name)
+            && (value.eq_ignore_ascii_case(held.as_bytes())
+                || size(value).is_some_and(|it| it.to_string() == *held))
+    }) {
+        Ok(Change::Nothing)
     } else if OWNERS.into_iter().any(begins) || fixed(cx).iter().any(|(name, _)| is(name)) {
         Err(refusal(name, "this comes from the owner's policy, and no client can change it"))
     } else {

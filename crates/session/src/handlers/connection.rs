@@ -5,8 +5,9 @@ use sealkv_commands::arguments::database;
 use sealkv_resp::{Protocol, parse_integer};
 use sealkv_sync::lock;
 
-use super::client::{check_name, set_name};
+use super::client::{acknowledge, check_name, set_name};
 use super::prelude::*;
+use crate::denials::Reason;
 use crate::state::Replies;
 
 const LEAVING: Flags = FAST | NO_AUTH | NO_SCRIPT | NOT_QUEUED | UNLEASED | WHILE_SUBSCRIBED;
@@ -86,9 +87,19 @@ fn auth(cx: &mut Context<'_, '_>) -> Outcome {
 fn log_in(cx: &mut Context<'_, '_>, user: &[u8], password: &[u8]) -> Outcome {
     // Otherwise one transaction could try any number of passwords for the price of one wait.
     let admitted = cx.state.delayed_until.is_none() && cx.state.log_in(cx.shared, user, password);
-    admitted
-        .then_some(())
-        .ok_or(Failure::Fixed("WRONGPASS invalid username-password pair or user is disabled."))
+    if admitted {
+        return Ok(());
+    }
+    // A name that is nobody's may be a password.
+    let is_known = cx.shared.authority.settings().is_some_and(|it| it.users.has(user));
+    let name = if is_known || user == DEFAULT_USER { user } else { b"(unknown)" };
+    cx.shared.denials.note(cx.state, Reason::Login, b"AUTH", name, cx.keyspace.now());
+    Err(Failure::Fixed(match user == DEFAULT_USER && !is_known {
+        true => {
+            "WRONGPASS invalid username-password pair or user is disabled. This store has no user named default, so give a user's name too, as in rediss://USER:PASSWORD@HOST."
+        }
+        false => "WRONGPASS invalid username-password pair or user is disabled.",
+    }))
 }
 
 fn ping(cx: &mut Context<'_, '_>) -> Outcome {
@@ -120,17 +131,13 @@ fn read_from_replica(cx: &mut Context<'_, '_>, reads: bool) -> Outcome {
     acknowledge(cx)
 }
 
-fn acknowledge(cx: &mut Context<'_, '_>) -> Outcome {
-    cx.out.ok();
-    Ok(())
-}
-
 fn reset(cx: &mut Context<'_, '_>) -> Outcome {
     let state = &mut *cx.state;
     if state.login.is_some() {
         state.stranger_since = state.active;
     }
     (state.subscriptions, state.replies, state.reads_from_replica) = (None, Replies::On, false);
+    (state.tracking, state.monitoring, state.caller, state.no_evict) = Default::default();
     state.take_messages(cx.shared, cx.out, usize::MAX);
     (state.transaction, state.db, cx.out.protocol) = (None, 0, Protocol::Resp2);
     state.unwatch(cx.keyspace);

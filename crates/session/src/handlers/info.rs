@@ -1,19 +1,24 @@
-//! `INFO` and `TIME`.
+//! `INFO`, and the other commands that show the server at work.
 
 use std::convert::Infallible;
 use std::fmt::{Display, Write};
 use std::sync::atomic::Ordering::Relaxed;
 
-use sealkv_authority::Scope;
+use sealkv_authority::{Scope, TICK_MILLIS};
 use sealkv_engine::Stats;
 use sealkv_transport::{heap_in_use, heap_peak};
 
 use super::prelude::*;
-use crate::stats::{Count, Total};
+use crate::denials::REASONS;
+use crate::stats::{Count, ERROR_WORDS, Total};
 
 #[rustfmt::skip]
 pub(super) const COMMANDS: &[Command] = &[
     Command::new("info", -1, RISKY | ALL_SHARDS, &[], info, "[section...]"),
+    Command::new("monitor", 1, ADMIN | NO_SCRIPT | NO_MULTI, &[], monitor, ""),
+    Command::parent("module"),
+    Command::new("module|list", 2, ADMIN | NO_SCRIPT, &[], modules, ""),
+    Command::help("module|help"),
     Command::new("time", 1, FAST, &[], time, ""),
 ];
 
@@ -28,6 +33,7 @@ const SECTIONS: &[(&str, Section)] = &[
     ("Replication", replication),
     ("Cache", cache),
     ("Commandstats", command_stats),
+    ("Errorstats", errors),
     ("Cluster", |fields, cx, _| {
         fields.all(&[("cluster_enabled", &u8::from(cx.shared.is_cluster()))])
     }),
@@ -42,6 +48,26 @@ impl Fields {
             _ = write!(self.0, "{name}:{value}\r\n");
         }
     }
+}
+
+fn monitor(cx: &mut Context<'_, '_>) -> Outcome {
+    refuse_if(
+        !cx.state.user()?.sees_all(),
+        Failure::Fixed("NOPERM MONITOR is for users who may read every key and channel"),
+    )?;
+    cx.state.monitoring.get_or_insert_with(|| cx.shared.monitors.join(&cx.state.registration));
+    cx.out.ok();
+    Ok(())
+}
+
+/// No module can be loaded.
+fn modules(cx: &mut Context<'_, '_>) -> Outcome {
+    cx.out.array(0);
+    Ok(())
+}
+
+fn human(bytes: usize) -> String {
+    format!("{:.2}M", bytes as f64 / f64::from(1 << 20))
 }
 
 fn time(cx: &mut Context<'_, '_>) -> Outcome {
@@ -80,11 +106,17 @@ fn server(fields: &mut Fields, cx: &Context<'_, '_>, _: &Stats) {
         ("redis_version", &super::REDIS_VERSION),
         ("redis_mode", &shared.mode()),
         ("server_name", &"sealkv"),
+        ("valkey_version", &super::VALKEY_VERSION),
+        ("server_mode", &shared.mode()),
         ("sealkv_version", &env!("CARGO_PKG_VERSION")),
         ("store_id", &format_args!("{:032x}", u128::from_be_bytes(shared.committer.store()))),
         ("data_key_generation", &shared.committer.key_generation()),
         ("arch_bits", &64),
         ("process_id", &shared.process_id),
+        ("run_id", &shared.run_id),
+        ("hz", &(1000 / TICK_MILLIS)),
+        ("configured_hz", &(1000 / TICK_MILLIS)),
+        ("io_threads_active", &u8::from(shared.workers > 1)),
         ("tcp_port", &local.map_or(0, |address| address.port())),
         ("workers", &shared.workers),
         ("shards", &cx.keyspace.partition().shard_count()),
@@ -94,17 +126,29 @@ fn server(fields: &mut Fields, cx: &Context<'_, '_>, _: &Stats) {
     ]);
 }
 
-fn clients(fields: &mut Fields, cx: &Context<'_, '_>, _: &Stats) {
-    let (mut blocked, mut subscribed) = (0, 0);
+fn clients(fields: &mut Fields, cx: &Context<'_, '_>, stats: &Stats) {
+    let [mut blocked, mut subscribed, mut watching] = [0; 3];
+    let [for_writes, for_all] =
+        [true, false].map(|is_write| cx.shared.pause.left(cx.state.active, is_write));
     let Ok(()) = cx.shared.registry.each::<Infallible>(|_, info| {
         blocked += usize::from(info.inbox.is_waiting());
         subscribed += usize::from(info.is_subscriber());
+        watching += usize::from(info.watches > 0);
         Ok(())
     });
     fields.all(&[
         ("connected_clients", &cx.shared.registry.connected()),
         ("blocked_clients", &blocked),
         ("pubsub_clients", &subscribed),
+        ("tracking_clients", &cx.shared.tracker.clients()),
+        ("watching_clients", &watching),
+        ("total_watched_keys", &stats.watched_keys),
+        ("paused_reason", &if for_writes > 0 { "client_pause" } else { "none" }),
+        (
+            "paused_actions",
+            &["none", "write", "all"][usize::from(for_writes > 0) + usize::from(for_all > 0)],
+        ),
+        ("paused_timeout_milliseconds", &if for_all > 0 { for_all } else { for_writes }),
         ("maxclients", &cx.shared.authority.max_clients()),
     ]);
 }
@@ -118,12 +162,20 @@ fn memory(fields: &mut Fields, cx: &Context<'_, '_>, stats: &Stats) {
         + budgets.keeper.used();
     let enclave = if heap_peak() == 0 { accounted } else { heap_in_use() };
     let (scripts, script_bytes) = cx.shared.scripts.cached();
+    let resident = stats.mapped_bytes + heap_peak().max(enclave);
     fields.all(&[
         ("used_memory", &stats.used_bytes),
+        ("used_memory_human", &human(stats.used_bytes)),
+        ("used_memory_rss", &resident),
+        ("used_memory_rss_human", &human(resident)),
+        ("used_memory_dataset", &stats.used_bytes),
         (
-            "used_memory_human",
-            &format_args!("{:.2}M", stats.used_bytes as f64 / f64::from(1 << 20)),
+            "mem_fragmentation_ratio",
+            &format_args!("{:.2}", resident as f64 / stats.used_bytes.max(1) as f64),
         ),
+        ("mem_fragmentation_bytes", &resident.saturating_sub(stats.used_bytes)),
+        ("mem_clients_normal", &budgets.clients.used()),
+        ("mem_not_counted_for_evict", &enclave),
         ("untrusted_memory_mapped", &stats.mapped_bytes),
         ("enclave_memory_used", &enclave),
         ("enclave_memory_peak", &heap_peak().max(enclave)),
@@ -133,6 +185,7 @@ fn memory(fields: &mut Fields, cx: &Context<'_, '_>, stats: &Stats) {
         ("number_of_cached_scripts", &scripts),
         ("used_memory_scripts_eval", &script_bytes),
         ("maxmemory", &limit.bytes.unwrap_or(0)),
+        ("maxmemory_human", &human(limit.bytes.unwrap_or(0) as usize)),
         ("maxmemory_policy", &limit.eviction.name()),
     ]);
 }
@@ -144,6 +197,7 @@ fn persistence(fields: &mut Fields, cx: &Context<'_, '_>, _: &Stats) {
     let status = if committer.is_disk_full() { "err" } else { "ok" };
     fields.all(&[
         ("loading", &0),
+        ("async_loading", &0),
         ("durability", &durability.name()),
         ("epoch", &committer.term().map_or(0, |term| term.epoch)),
         ("journal_bytes", &head.map_or(0, |head| head.bytes())),
@@ -155,6 +209,9 @@ fn persistence(fields: &mut Fields, cx: &Context<'_, '_>, _: &Stats) {
         ("rdb_saves", &saves.done),
         ("aof_enabled", &u8::from(durability != sealkv_policy::Durability::None)),
         ("aof_rewrite_in_progress", &u8::from(saves.is_pending())),
+        ("aof_rewrites", &saves.done),
+        ("aof_current_size", &head.map_or(0, |head| head.bytes())),
+        ("aof_last_bgrewrite_status", &status),
         ("aof_last_write_status", &status),
     ]);
 }
@@ -162,12 +219,16 @@ fn persistence(fields: &mut Fields, cx: &Context<'_, '_>, _: &Stats) {
 fn stats(fields: &mut Fields, cx: &Context<'_, '_>, stats: &Stats) {
     let (registry, broker) = (&cx.shared.registry, &cx.shared.broker);
     let sums = cx.shared.statistics.sums();
+    let [tracked_keys, tracked_reads, prefixes] = cx.shared.tracker.counts();
     let calls: u64 = crate::TABLE.rows().iter().map(|row| sums.of(row, Count::Calls)).sum();
     fields.all(&[
         ("total_connections_received", &registry.ever_connected()),
         ("total_commands_processed", &calls),
+        ("total_net_input_bytes", &sums.total(Total::Input)),
+        ("total_net_output_bytes", &sums.total(Total::Output)),
         ("rejected_connections", &registry.rejected.load(Relaxed)),
         ("expired_keys", &stats.expired_keys),
+        ("expired_fields", &stats.expired_fields),
         ("evicted_keys", &stats.evicted_keys),
         ("keyspace_hits", &sums.total(Total::Hits)),
         ("keyspace_misses", &sums.total(Total::Misses)),
@@ -176,7 +237,22 @@ fn stats(fields: &mut Fields, cx: &Context<'_, '_>, stats: &Stats) {
         ("pubsubshard_channels", &broker.count(Scope::Shard)),
         ("client_output_buffer_limit_disconnections", &broker.dropped.load(Relaxed)),
         ("total_error_replies", &sums.total(Total::ErrorReplies)),
+        ("tracking_total_keys", &tracked_keys),
+        ("tracking_total_items", &tracked_reads),
+        ("tracking_total_prefixes", &prefixes),
+        ("total_forks", &0),
+        ("latest_fork_usec", &0),
     ]);
+    for ([_, name], count) in REASONS.iter().zip(&cx.shared.denials.counts) {
+        fields.all(&[(&format!("acl_access_denied_{name}"), &count.load(Relaxed))]);
+    }
+}
+
+fn errors(fields: &mut Fields, cx: &Context<'_, '_>, _: &Stats) {
+    let sums = cx.shared.statistics.sums();
+    for (word, count) in ERROR_WORDS.iter().zip(sums.errors()).filter(|(_, count)| **count > 0) {
+        fields.all(&[(&format!("errorstat_{word}"), &format_args!("count={count}"))]);
+    }
 }
 
 fn replication(fields: &mut Fields, cx: &Context<'_, '_>, _: &Stats) {
@@ -250,7 +326,10 @@ fn keyspace(fields: &mut Fields, cx: &Context<'_, '_>, stats: &Stats) {
     }) {
         fields.all(&[(
             &format!("db{db}"),
-            &format_args!("keys={},expires={},avg_ttl=0", counts.keys, counts.volatile),
+            &format_args!(
+                "keys={},expires={},avg_ttl=0,keys_with_volatile_items={}",
+                counts.keys, counts.volatile, counts.timed
+            ),
         )]);
     }
 }

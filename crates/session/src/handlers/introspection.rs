@@ -3,6 +3,7 @@
 use sealkv_authority::glob;
 use sealkv_commands::Output;
 
+use super::key_specs::{flags_of, key_flags, key_specs};
 use super::prelude::*;
 use crate::TABLE;
 use crate::table::Row;
@@ -14,7 +15,8 @@ pub(super) const COMMANDS: &[Command] = &Command::all_in(Category::Connection, [
     Command::new("command|list", -2, 0, &[], list, "[FILTERBY ACLCAT category|PATTERN pattern|MODULE name]"),
     Command::new("command|info", -2, 0, &[], info, "[name...]"),
     Command::new("command|docs", -2, 0, &[], docs, "[name...]"),
-    Command::new("command|getkeys", -3, 0, &[], getkeys, "command [argument...]"),
+    Command::new("command|getkeys", -3, 0, &[], |cx| getkeys(cx, false), "command [argument...]"),
+    Command::new("command|getkeysandflags", -3, 0, &[], |cx| getkeys(cx, true), "command [argument...]"),
     Command::help("command|help"),
 ]);
 
@@ -126,9 +128,9 @@ fn describe(out: &mut Output, row: &Row) {
     range.into_iter().for_each(|number| out.integer(number));
     out.set(categories.clone().count());
     categories.for_each(|category| out.status(&format!("@{}", category.name())));
-    // Tips and key specifications, which serve cluster clients.
+    // It gives no tips.
     out.set(0);
-    out.set(0);
+    key_specs(out, row);
     out.array(row.subcommands().len());
     row.subcommands().iter().for_each(|child| describe(out, child));
 }
@@ -155,7 +157,7 @@ fn document(out: &mut Output, commands: &[&Row]) {
     }
 }
 
-fn getkeys(cx: &mut Context<'_, '_>) -> Outcome {
+fn getkeys(cx: &mut Context<'_, '_>, with_flags: bool) -> Outcome {
     let (request, spans) = cx.args.parts();
     let args = sealkv_resp::Args::from_parts(request, &spans[2..]);
     let command = &TABLE.find(args).ok_or(Failure::Fixed("ERR Invalid command specified"))?.command;
@@ -165,6 +167,10 @@ fn getkeys(cx: &mut Context<'_, '_>) -> Outcome {
         return Err(Failure::Fixed("ERR Invalid number of arguments specified for command"));
     }
     cx.out.array(command.keys(args).count());
-    command.keys(args).for_each(|(key, _)| cx.out.bulk(key));
+    for (key, access) in command.keys(args) {
+        with_flags.then(|| cx.out.array(2));
+        cx.out.bulk(key);
+        with_flags.then(|| key_flags(cx.out, flags_of(access)));
+    }
     Ok(())
 }

@@ -9,12 +9,14 @@ mod config;
 mod connection;
 mod info;
 mod introspection;
+mod key_specs;
 mod persistence;
 mod pubsub;
 mod replication;
 mod scripts;
 mod sentinel;
 mod slow_log;
+mod tracking;
 mod transaction;
 
 pub(crate) use introspection::help;
@@ -23,7 +25,9 @@ pub(crate) use scripts::Scripts;
 use crate::table::{Groups, SessionHandler};
 
 /// The version whose behaviour the commands follow.
-const REDIS_VERSION: &str = "7.2.0";
+const VALKEY_VERSION: &str = "9.1.0";
+/// The last Redis whose commands are all among Valkey's. Clients choose what they send by this.
+const REDIS_VERSION: &str = "7.4.0";
 
 pub(crate) const GROUPS: Groups<SessionHandler> = &[
     ("pubsub", pubsub::COMMANDS),

@@ -11,8 +11,8 @@ use crate::state::Goal;
 #[rustfmt::skip]
 pub(super) const COMMANDS: &[Command] = &[
     Command::new("role", 1, RISKY | FAST | NO_SCRIPT, &[], role, "").within(&[Category::Admin]),
-    Command::new("wait", 3, 0, &[], wait, "numreplicas timeout").within(&[Category::Connection]),
-    Command::new("waitaof", 4, NO_SCRIPT, &[], waitaof, "numlocal numreplicas timeout").within(&[Category::Connection]),
+    Command::new("wait", 3, BLOCKING, &[], wait, "numreplicas timeout").within(&[Category::Connection]),
+    Command::new("waitaof", 4, BLOCKING, &[], waitaof, "numlocal numreplicas timeout").within(&[Category::Connection]),
 ];
 
 fn role(cx: &mut Context<'_, '_>) -> Outcome {

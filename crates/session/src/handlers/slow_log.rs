@@ -1,39 +1,55 @@
-//! `SLOWLOG` and `LATENCY`.
+//! `SLOWLOG`, `COMMANDLOG` and `LATENCY`.
 
 use std::collections::VecDeque;
 
 use sealkv_sync::lock;
 
 use super::prelude::*;
-use crate::slow_log::{EVENTS, Spikes};
+use crate::slow_log::{EVENTS, LOGS, Spikes};
+use crate::stats::{Count, POWERS};
+use crate::table::Row;
 use crate::tunables::Effective;
 
 #[rustfmt::skip]
 pub(super) const COMMANDS: &[Command] = &[
     Command::parent("slowlog"),
-    Command::new("slowlog|get", -2, ADMIN | ALL_SHARDS, &[], get, "[count]"),
+    Command::new("slowlog|get", -2, ADMIN | ALL_SHARDS, &[], |cx| get(cx, if cx.args.len() > 3 { Err(bad_subcommand(cx.args)) } else { Ok(0) }), "[count]"),
     Command::new("slowlog|len", 2, ADMIN, &[], len, ""),
     Command::new("slowlog|reset", 2, ADMIN, &[], reset, ""),
     Command::help("slowlog|help"),
+    Command::parent("commandlog"),
+    Command::new("commandlog|get", 4, ADMIN | ALL_SHARDS, &[], |cx| get(cx, log_at(cx, 3)), "count SLOW|LARGE-REQUEST|LARGE-REPLY"),
+    Command::new("commandlog|len", 3, ADMIN, &[], len, "SLOW|LARGE-REQUEST|LARGE-REPLY"),
+    Command::new("commandlog|reset", 3, ADMIN, &[], reset, "SLOW|LARGE-REQUEST|LARGE-REPLY"),
+    Command::help("commandlog|help"),
     Command::parent("latency"),
     Command::new("latency|latest", 2, ADMIN | NO_SCRIPT, &[], latest, ""),
     Command::new("latency|history", 3, ADMIN | NO_SCRIPT, &[], history, "event"),
+    Command::new("latency|histogram", -2, ADMIN | NO_SCRIPT, &[], histogram, "[command...]"),
     Command::new("latency|reset", -2, ADMIN | NO_SCRIPT, &[], reset_events, "[event...]"),
     Command::new("latency|doctor", 2, ADMIN | NO_SCRIPT, &[], doctor, ""),
     Command::help("latency|help"),
 ];
 
+/// The log that the argument at `position` names. `SLOWLOG` has none there.
+fn log_at(cx: &Context<'_, '_>, position: usize) -> Outcome<usize> {
+    let name = cx.args.get(position).unwrap_or(b"slow");
+    let place = LOGS.iter().position(|log| name.eq_ignore_ascii_case(log.0.as_bytes()));
+    place.ok_or(Failure::Fixed(
+        "ERR type should be one of the following: slow, large-request, large-reply",
+    ))
+}
+
 /// Entries hold keys and values, so a user who may not read them all sees only its own.
-fn get(cx: &mut Context<'_, '_>) -> Outcome {
-    if cx.args.len() > 3 {
-        return Err(bad_subcommand(cx.args));
-    }
+fn get(cx: &mut Context<'_, '_>, place: Outcome<usize>) -> Outcome {
+    let place = place?;
     let count = cx.args.get(2).map_or(Ok(10), integer).ok().filter(|&count| count >= -1);
     let count = count.ok_or(Failure::Fixed("ERR count should be greater than or equal to -1"))?;
     // An entry may show a write that could still be lost.
     cx.keyspace.see_all();
     let (log, user) = (lock(&cx.shared.slow_log), cx.state.user()?);
-    let shown = log.entries.iter().filter(|it| user.sees_all() || it.user == user.policy().name);
+    let shown =
+        log.entries[place].iter().filter(|it| user.sees_all() || it.user == user.policy().name);
     let shown = shown.take(count as usize);
     cx.out.array(shown.clone().count());
     shown.for_each(|entry| cx.out.raw(&entry.reply));
@@ -41,12 +57,12 @@ fn get(cx: &mut Context<'_, '_>) -> Outcome {
 }
 
 fn len(cx: &mut Context<'_, '_>) -> Outcome {
-    cx.out.count(lock(&cx.shared.slow_log).entries.len());
+    cx.out.count(lock(&cx.shared.slow_log).entries[log_at(cx, 2)?].len());
     Ok(())
 }
 
 fn reset(cx: &mut Context<'_, '_>) -> Outcome {
-    lock(&cx.shared.slow_log).entries = VecDeque::new();
+    lock(&cx.shared.slow_log).entries[log_at(cx, 2)?] = VecDeque::new();
     cx.out.ok();
     Ok(())
 }
@@ -79,6 +95,43 @@ fn history(cx: &mut Context<'_, '_>) -> Outcome {
     for sample in samples {
         cx.out.array(2);
         sample.iter().for_each(|&number| cx.out.integer(number));
+    }
+    Ok(())
+}
+
+fn histogram(cx: &mut Context<'_, '_>) -> Outcome {
+    let sums = cx.shared.statistics.sums();
+    let is_named = |row: &Row| {
+        cx.args.len() == 2
+            || cx.args.from(2).any(|it| {
+                [row.command.name, row.command.family()]
+                    .iter()
+                    .any(|name| it.eq_ignore_ascii_case(name.as_bytes()))
+            })
+    };
+    let rows = Vec::from_iter(
+        crate::TABLE.rows().iter().filter(|row| sums.of(row, Count::Calls) > 0 && is_named(row)),
+    );
+    cx.out.map(rows.len());
+    for row in rows {
+        let (calls, mut before) = (sums.of(row, Count::Calls), 0);
+        let within =
+            sums.slower(row).iter().map(|&slower| calls.saturating_sub(slower)).chain([calls]);
+        let steps = Vec::from_iter(
+            (POWERS.start..)
+                .zip(within)
+                .filter(|&(_, count)| std::mem::replace(&mut before, count) < count),
+        );
+        cx.out.bulk(row.command.name.as_bytes());
+        cx.out.map(2);
+        cx.out.bulk(b"calls");
+        cx.out.integer(calls as i64);
+        cx.out.bulk(b"histogram_usec");
+        cx.out.map(steps.len());
+        steps
+            .into_iter()
+            .flat_map(|(power, count)| [1 << power, count as i64])
+            .for_each(|it| cx.out.integer(it));
     }
     Ok(())
 }

@@ -11,17 +11,14 @@ use crate::{dispatch, errors};
 
 #[rustfmt::skip]
 pub(super) const COMMANDS: &[Command] = &Command::all_in(Category::Transaction, [
-    Command::new("multi", 1, FAST | NO_SCRIPT | NOT_QUEUED | UNLEASED, &[], multi, ""),
+    Command::new("multi", 1, FAST | NO_SCRIPT | NO_MULTI | NOT_QUEUED | UNLEASED, &[], multi, ""),
     Command::new("exec", 1, NO_SCRIPT | NOT_QUEUED | RUNS_QUEUE, &[], exec, ""),
     Command::new("discard", 1, FAST | NO_SCRIPT | NOT_QUEUED | UNLEASED, &[], discard, ""),
-    Command::new("watch", -2, FAST | NO_SCRIPT | NOT_QUEUED | UNLEASED, &[Keys::From(1, 1, Any)], watch, "key..."),
+    Command::new("watch", -2, FAST | NO_SCRIPT | NO_MULTI | NOT_QUEUED | UNLEASED, &[Keys::From(1, 1, Any)], watch, "key..."),
     Command::new("unwatch", 1, FAST | NO_SCRIPT | UNLEASED | UNWATCHES, &[], unwatch, ""),
 ]);
 
 fn multi(cx: &mut Context<'_, '_>) -> Outcome {
-    if cx.state.transaction.is_some() {
-        return Err(Failure::Fixed("ERR MULTI calls can not be nested"));
-    }
     cx.state.transaction = Some(Transaction::new(cx.budget(), cx.state.db));
     cx.out.ok();
     Ok(())
@@ -33,9 +30,6 @@ fn discard(cx: &mut Context<'_, '_>) -> Outcome {
 }
 
 fn watch(cx: &mut Context<'_, '_>) -> Outcome {
-    if cx.state.transaction.is_some() {
-        return Err(Failure::Fixed("ERR WATCH inside MULTI is not allowed"));
-    }
     let count = cx.args.len() - 1;
     if cx.state.watches.is_empty() {
         cx.state.watched_slots = cx.shared.authority.holdings.revision();

@@ -11,14 +11,13 @@ use crate::TABLE;
 use crate::limits::BATCH;
 use crate::table::Row;
 
-const REQUEST_TOO_LONG: Failure =
-    Failure::Fixed("ERR request has more than 1048576 arguments or 512 MiB");
-
 /// What to do for one request.
 #[derive(Clone, Copy)]
 pub(super) enum Job {
     Run(Parsed),
     Refuse(&'static Failure),
+    /// The limit that it has passed depends on the heap.
+    TooLong,
     /// Says why, and ends the connection.
     Fail(Fatal),
 }
@@ -141,7 +140,7 @@ impl Session {
                 }
                 Ok(Step::More(wanted)) => return self.wanted = wanted,
                 Ok(Step::Refuse(Refusal::ValueTooLong)) => Job::Refuse(&VALUE_TOO_LONG),
-                Ok(Step::Refuse(Refusal::RequestTooLong)) => Job::Refuse(&REQUEST_TOO_LONG),
+                Ok(Step::Refuse(Refusal::RequestTooLong)) => Job::TooLong,
                 Ok(Step::Refuse(Refusal::OutOfMemory)) => {
                     return self.batch.push(Job::Fail(Fatal::OutOfMemory));
                 }

@@ -55,7 +55,8 @@ impl Session {
         if self.state.replies.finish() || self.state.closing {
             self.output.roll_back(start);
         }
-        (self.done, self.state.waiting_since) = (self.done + 1, None);
+        self.done += 1;
+        self.state.end_request();
         self.state.closing.then_some(Progress::Closing)
     }
 }

@@ -19,9 +19,12 @@ use sealkv_resp::{Parser, Reply};
 use sealkv_transport::ConnectionId;
 
 use crate::inbox::Inbox;
-use crate::limits::{BATCH, LOGIN_MILLIS, SPARE_LEN, STALLED_REQUEST_MILLIS};
+use crate::limits::{
+    BATCH, LOGIN_MILLIS, ONE_VALUE_REQUEST_LEN, SPARE_LEN, STALLED_REQUEST_MILLIS,
+};
 use crate::registry::Addresses;
 use crate::state::{Blocked, State};
+use crate::stats::Total;
 use crate::{Local, Shared, errors};
 use batch::Job;
 use handover::Errand;
@@ -46,6 +49,7 @@ pub struct Session {
     prefetched: usize,
     /// The least length of the request that is partly here.
     wanted: usize,
+    longest_request: usize,
     /// Its length so far, and when that last changed.
     arrived: (usize, Uptime),
     freshness: Freshness,
@@ -104,6 +108,7 @@ impl Session {
             done: 0,
             prefetched: 0,
             wanted: 0,
+            longest_request: shared.longest_request(),
             arrived: (0, opened),
             freshness: Freshness::default(),
             is_shut_out: false,
@@ -142,6 +147,7 @@ impl Session {
         }
         if self.done == self.batch.len() {
             self.freshness.consume(self.parsed);
+            local.counters.add_to(Total::Input, self.parsed as u64);
             input.consume(std::mem::take(&mut self.parsed));
             if self.arrived.0 != input.len() {
                 self.arrived = (input.len(), local.now);
@@ -149,7 +155,7 @@ impl Session {
         }
         if progress == Progress::Idle
             && self.has_stalled_request(local.now)
-            && self.abandon_request(&STALLED)
+            && self.abandon_request(Job::Refuse(&STALLED))
         {
             progress = Progress::Yielded;
         }
@@ -190,10 +196,16 @@ impl Session {
         let needed = self.wanted.max(input.len());
         if needed <= SPARE_LEN {
             input.trim(2 * input.len());
-        } else if self.done == self.batch.len()
-            && input.reserve(needed - input.len() + SPARE_LEN).is_err()
-        {
-            return !self.abandon_request(&ENCLAVE_FULL);
+        } else if self.done < self.batch.len() {
+            return true;
+        } else if needed > self.longest_request {
+            return !self.abandon_request(Job::TooLong);
+        } else {
+            let mut fit = |len: usize| input.reserve(len - input.len() + SPARE_LEN).is_ok();
+            // Growing takes the old buffer and the new, so beyond one long value it grows only once.
+            if !((needed > ONE_VALUE_REQUEST_LEN && fit(self.longest_request)) || fit(needed)) {
+                return !self.abandon_request(Job::Refuse(&ENCLAVE_FULL));
+            }
         }
         true
     }
@@ -258,12 +270,12 @@ impl Session {
             && now.saturating_sub(since) > STALLED_REQUEST_MILLIS
     }
 
-    fn abandon_request(&mut self, why: &'static Failure) -> bool {
+    fn abandon_request(&mut self, why: Job) -> bool {
         self.wanted = 0;
         let abandoned = self.parser.abandon();
         if abandoned {
             self.batch.clear();
-            self.batch.push(Job::Refuse(why));
+            self.batch.push(why);
             (self.done, self.prefetched) = (0, 0);
         }
         abandoned

@@ -14,9 +14,9 @@ use super::{Progress, Session};
 use crate::dispatch::{Conditions, Dispatcher};
 use crate::limits::{BATCHES_PER_TURN, EFFORT_PER_TURN, OUTPUT_HIGH_WATER, SHORT_REPLY_LEN};
 use crate::lua::Lua;
-use crate::state::{Blocked, Replies};
-use crate::stats::Counters;
-use crate::table::Request;
+use crate::state::{Blocked, Replies, State};
+use crate::stats::{Counters, Total};
+use crate::table::{Request, Row};
 use crate::{Local, Shared};
 
 const NOT_PROVISIONED: Failure =
@@ -56,7 +56,9 @@ impl Session {
             };
             let mut keyspace = shared.partition.get().map(|partition| partition.keyspace());
             self.state.active = *now;
+            let before = self.output.len();
             let stopped = self.run_batch(input, shared, &mut keyspace, counters, lua, conditions);
+            counters.add_to(Total::Output, self.output.len().saturating_sub(before) as u64);
             // The replies wait for every change that the batch has made or may have seen.
             let seen = keyspace.and_then(|keyspace| keyspace.seen());
             if let Some(seen) = seen.filter(|_| !self.state.is_paused()) {
@@ -82,7 +84,7 @@ impl Session {
         }
         let is_closed = shared.gate.is_closed();
         let busy_with = is_closed.then(|| shared.gate.overdue(now)).flatten();
-        self.is_shut_out = is_closed && busy_with.is_none();
+        self.is_shut_out = (is_closed && busy_with.is_none()) || self.must_pause(shared, now);
         if self.is_shut_out {
             return Err(Progress::ShutOut);
         }
@@ -92,11 +94,8 @@ impl Session {
             return Ok(Conditions { fresh: None, busy_with });
         }
         let only_reads = &|| {
-            shared.partition.get().is_some_and(|partition| {
-                let may_be_oblivious = partition.is_oblivious(self.state.coming_db())
-                    || (partition.has_oblivious() && has(flag::SELECTS));
-                !may_be_oblivious && !has(shared.journaled() | flag::RUNS_SCRIPT | flag::NOT_QUEUED)
-            })
+            avoids_oblivious(shared, &self.state, jobs)
+                && !has(shared.journaled() | flag::RUNS_SCRIPT | flag::NOT_QUEUED)
         };
         let (count, has_hung_up) = (jobs.len(), self.has_hung_up);
         let (end, is_data_changing) = (self.parsed, self.reading.is_none());
@@ -112,6 +111,36 @@ impl Session {
             Verdict::AwaitingData => Err(Progress::Yielded),
             Verdict::Awaiting(challenge) => Err(Progress::Unvouched(challenge)),
         }
+    }
+
+    /// Whether `CLIENT PAUSE` holds up the rest of the batch.
+    fn must_pause(&self, shared: &Shared, now: Uptime) -> bool {
+        if shared.pause.left(now, true) == 0 || self.state.login.is_none() {
+            return false;
+        }
+        let has = |row: &Row, flags| row.command.has(flags);
+        let writes = |row: &Row| {
+            has(row, flag::WRITE | flag::PUBLISHES | flag::CACHES)
+                || (has(row, flag::RUNS_SCRIPT) && !has(row, flag::READ))
+        };
+        let runs_writes = |row: &Row| {
+            has(row, flag::RUNS_QUEUE)
+                && self
+                    .state
+                    .transaction
+                    .iter()
+                    .flat_map(|it| it.requests())
+                    .any(|it| writes(it.row))
+        };
+        let may_be_oblivious = !avoids_oblivious(shared, &self.state, &self.batch[self.done..]);
+        let waits = |row: &Row| {
+            writes(row)
+                || runs_writes(row)
+                || (may_be_oblivious
+                    && (row.profile.uses_database
+                        || has(row, flag::RUNS_QUEUE | flag::RUNS_SCRIPT)))
+        };
+        shared.pause.left(now, self.batch[self.done..].iter().filter_map(Job::row).any(waits)) > 0
     }
 
     /// Runs what is left of the batch, unless there is a reason to stop.
@@ -163,6 +192,16 @@ impl Session {
                     state.doom_transaction();
                     out.error(why.text());
                 }
+                (Job::TooLong, _) => {
+                    state.doom_transaction();
+                    out.error(
+                        format!(
+                            "ERR request has more than 1048576 arguments or {} MiB",
+                            shared.longest_request() >> 20
+                        )
+                        .as_bytes(),
+                    );
+                }
                 (Job::Fail(fatal), _) => {
                     out.error(fatal.failure().text());
                     state.closing = true;
@@ -183,10 +222,11 @@ impl Session {
                 out.roll_back(reply_start);
             }
             // What it has published to itself comes before its next reply.
-            if state.subscriptions.is_some() {
+            if state.listens() {
                 state.take_messages(shared, out, OUTPUT_HIGH_WATER);
             }
-            (*done, state.waiting_since) = (*done + 1, None);
+            *done += 1;
+            state.end_request();
             if state.long_run.is_some() {
                 self.end_long_run(shared);
                 return Some(Progress::Yielded);
@@ -202,4 +242,12 @@ impl Session {
         }
         None
     }
+}
+
+/// If not, the host must not see these jobs treated differently for being only reads.
+fn avoids_oblivious(shared: &Shared, state: &State, jobs: &[Job]) -> bool {
+    let selects = || jobs.iter().filter_map(Job::row).any(|row| row.command.has(flag::SELECTS));
+    shared.partition.get().is_some_and(|partition| {
+        !(partition.is_oblivious(state.coming_db()) || partition.has_oblivious() && selects())
+    })
 }

@@ -81,8 +81,10 @@ impl Broker {
         };
         let mut deliveries = 0;
         for ((&id, inbox), way) in publication.audience(&topics) {
-            let delivery =
-                message.as_ref().zip(way.ok()).map(|(it, pattern)| Delivery::new(it, pattern));
+            let delivery = message
+                .as_ref()
+                .zip(way.ok())
+                .map(|(it, pattern)| Delivery::Message(it.clone(), pattern.cloned()));
             let post = |delivery| match outbox {
                 Some(outbox) => outbox.keep(id, inbox, delivery),
                 None => inbox.post(delivery),

@@ -55,9 +55,9 @@ impl Outbox {
         }
         let topics = lock(&self.broker.topics);
         for (id, inbox, delivery) in deliveries {
-            let (scope, name) = delivery.subscription();
-            let is_subscribed =
-                topics[scope as usize].get(name).is_some_and(|all| all.contains_key(&id));
+            let all =
+                delivery.subscription().and_then(|(scope, name)| topics[scope as usize].get(name));
+            let is_subscribed = all.is_some_and(|all| all.contains_key(&id));
             if (is_subscribed || Arc::ptr_eq(&inbox, own)) && !inbox.post(delivery) {
                 self.broker.drop_subscriber(&inbox);
             }

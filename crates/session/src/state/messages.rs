@@ -13,6 +13,8 @@ impl State {
         match out.protocol {
             _ if self.subscriptions.is_some() || !self.registration.inbox.has_messages() => {}
             Protocol::Resp2 => self.registration.inbox.discard_messages(),
+            // They follow the reply, which may yet be withdrawn.
+            Protocol::Resp3 if self.listens() => {}
             Protocol::Resp3 => self.take_messages(shared, out, usize::MAX),
         }
     }
@@ -23,10 +25,9 @@ impl State {
         // Those that come meanwhile could otherwise keep this going for ever.
         let deliveries = std::iter::from_fn(|| inbox.take_delivery()).take(inbox.len());
         for delivery in deliveries {
-            if self.login.as_ref().is_some_and(|login| delivery.is_for(login.user())) {
+            if let Some(login) = &self.login {
                 let start = out.len();
-                delivery.write(out);
-                needs = needs.max(Some(delivery.ticket()));
+                needs = needs.max(delivery.write(out, login.user(), self.subscriptions.is_some()));
                 if out.check().is_err() {
                     out.roll_back(start);
                     inbox.kill();

@@ -11,7 +11,7 @@ use sealkv_budget::{Buffer, Charge};
 use sealkv_commands::Output;
 use sealkv_commands::failure::{Failure, Outcome};
 use sealkv_commit::WriteRefusal;
-use sealkv_engine::{Database, Error, Keyspace, PausedCopy, Shards, Ticket, Watch};
+use sealkv_engine::{Caller, Database, Error, Keyspace, PausedCopy, Shards, Ticket, Watch};
 use sealkv_policy::Digest;
 use sealkv_resp::Protocol;
 use sealkv_sync::lock;
@@ -23,8 +23,10 @@ use crate::Shared;
 use crate::errors::NO_LOGIN;
 use crate::inbox::WaitStatus;
 use crate::limits::{LOGIN_DELAY_MILLIS, NEWS_MILLIS};
+use crate::monitors::Monitoring;
 use crate::pubsub::{Outbox, Subscriptions};
 use crate::registry::Registration;
+use crate::tracking::Tracking;
 
 pub(crate) struct State {
     pub registration: Arc<Registration>,
@@ -37,6 +39,11 @@ pub(crate) struct State {
     /// It is never empty.
     pub subscriptions: Option<Box<Subscriptions>>,
     pub replies: Replies,
+    pub tracking: Option<Box<Tracking>>,
+    pub monitoring: Option<Monitoring>,
+    /// What `NOLOOP` and `CLIENT NO-TOUCH` have chosen.
+    pub caller: Caller,
+    pub no_evict: bool,
     pub last_command: &'static str,
     /// When its last batch began.
     pub active: Uptime,
@@ -151,6 +158,10 @@ impl State {
             watches_charge: budget.empty_charge(),
             subscriptions: None,
             replies: Replies::On,
+            tracking: None,
+            monitoring: None,
+            caller: Caller::default(),
+            no_evict: false,
             last_command: "NULL",
             active: opened,
             stranger_since: opened,
@@ -257,6 +268,20 @@ impl State {
         self.registration.inbox.replace_wait(WaitStatus::None)
     }
 
+    /// Whether others send it anything.
+    pub fn listens(&self) -> bool {
+        self.subscriptions.is_some() || self.tracking.is_some() || self.monitoring.is_some()
+    }
+
+    /// Lets go of what held only for the request that has just been answered.
+    #[inline]
+    pub fn end_request(&mut self) {
+        self.waiting_since = None;
+        if let Some(tracking) = self.tracking.as_mut().filter(|_| self.transaction.is_none()) {
+            tracking.excepted = tracking.excepted.saturating_sub(1);
+        }
+    }
+
     pub fn subscribed_to(&self, scope: Scope) -> usize {
         self.subscriptions.as_ref().map_or(0, |own| own.count(scope))
     }
@@ -343,6 +368,19 @@ impl State {
             (self.db, protocol, self.active, self.last_command);
         info.subscriptions = Scope::ALL.map(|scope| self.subscribed_to(scope));
         info.queued = self.transaction.as_ref().map(Transaction::len);
+        let tracking = self.tracking.as_deref();
+        (info.watches, info.redirect) =
+            (self.watches.len(), tracking.map_or(-1, Tracking::redirect));
+        let flags = [
+            (self.monitoring.is_some(), 'O'),
+            (tracking.is_some(), 't'),
+            (tracking.is_some_and(Tracking::is_broken), 'R'),
+            (tracking.is_some_and(|it| !it.mode.prefixes.is_empty()), 'B'),
+            (self.reads_from_replica, 'r'),
+            (self.no_evict, 'e'),
+            (self.caller.leaves_no_trace, 'T'),
+        ];
+        info.flags = flags.into_iter().filter_map(|(has, flag)| has.then_some(flag)).collect();
     }
 
     fn set_login(&mut self, login: Option<Login>) {
@@ -351,6 +389,10 @@ impl State {
         // A subscription that the user may not have would go on delivering.
         if let Some(own) = &self.subscriptions
             && !login.as_ref().is_some_and(|login| own.suit(login.user()))
+        {
+            self.registration.inbox.kill();
+        }
+        if self.monitoring.is_some() && !login.as_ref().is_some_and(|login| login.user().sees_all())
         {
             self.registration.inbox.kill();
         }

@@ -20,7 +20,7 @@ pub fn check(durability: Durability, operations: &[Operation]) -> Checked {
         }
     }
     let writes = |it: &Operation| *it.request.commands[0][0] == *"INCRBY";
-    let is_stored = |it: &Operation| it.is_on_replica || durability != Durability::EverySecond;
+    let is_stored = |it: &Operation| it.is_from_replica || durability != Durability::EverySecond;
     let is_fresh = |it: &Operation| it.is_on_replica || needs_keeper(durability, it);
     for &(later, count) in counts.iter().filter(|(it, _)| is_fresh(it)) {
         let found = count - i64::from(writes(later));

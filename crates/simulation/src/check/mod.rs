@@ -81,6 +81,7 @@ impl History {
             is_stored: false,
             is_announced: false,
             is_on_replica: false,
+            is_from_replica: false,
         };
         self.operations.push(operation);
         self.operations.len() - 1
@@ -99,6 +100,8 @@ impl History {
         operation.is_on_replica = operation.is_answered()
             && operation.sent < self.enclaves[operation.enclave].follows_until
             && operation.steps().all(|(it, _)| model::only_reads(it) || *it[0] == *"TIME");
+        operation.is_from_replica =
+            operation.is_on_replica && now < self.enclaves[operation.enclave].follows_until;
         match operation.request.form {
             _ if !operation.is_answered() || operation.is_on_replica => Ok(()),
             Form::Storage => {

@@ -27,6 +27,8 @@ pub struct Operation {
     pub is_announced: bool,
     /// It only read, and was sent while its enclave was a replica.
     pub is_on_replica: bool,
+    /// Its enclave was still one when it ended.
+    pub is_from_replica: bool,
 }
 
 #[derive(Debug, PartialEq, Eq)]

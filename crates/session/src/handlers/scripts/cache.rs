@@ -36,6 +36,12 @@ impl Cache {
         self.find(user, digest).is_some()
     }
 
+    /// The user's own, or if it has every right, one that is for all.
+    pub fn readable(&self, user: &User, digest: Digest) -> Option<Arc<Code>> {
+        let shared = self.scripts.get(&(None, digest)).filter(|_| user.has_every_right());
+        shared.or(self.scripts.get(&(Some(user.id()), digest))).map(|(code, _)| code.clone())
+    }
+
     /// Counts as a use.
     pub fn get(&mut self, user: &User, digest: Digest) -> Option<Arc<Code>> {
         self.touch(self.find(user, digest)?, false)

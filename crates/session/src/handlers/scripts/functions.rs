@@ -4,12 +4,11 @@
 //! user with every right may change libraries, or read their source.
 
 use sealkv_authority::glob::Effort;
-use sealkv_budget::Buffer;
 use sealkv_commands::Output;
 use sealkv_commands::arguments::has_flush_mode;
+use sealkv_rdb::{Error as RdbError, Payload, Writer};
 
 use super::catalog::{self, Catalog, LoadedLibrary};
-use super::payload;
 use crate::handlers::prelude::*;
 use crate::limits::{LABEL_LEN, MOST_LIBRARIES};
 
@@ -115,9 +114,9 @@ pub(super) fn stats(cx: &mut Context<'_, '_>) -> Outcome {
 /// Pinned libraries are left out, since they could not be restored.
 pub(super) fn dump(cx: &mut Context<'_, '_>) -> Outcome {
     require_every_right(cx)?;
-    let (catalog, mut bytes) = (catalog::open(cx)?, Buffer::new(cx.budget()));
-    payload::write(catalog.loaded.values().map(|loaded| &*loaded.code.text), &mut bytes)?;
-    cx.out.bulk(&bytes);
+    let mut writer = Writer::new(cx.budget(), None);
+    catalog::open(cx)?.loaded.values().for_each(|loaded| writer.library(&loaded.code.text));
+    cx.out.bulk(&writer.finish()?);
     Ok(())
 }
 
@@ -133,7 +132,7 @@ pub(super) fn restore(cx: &mut Context<'_, '_>) -> Outcome {
             ));
         }
     };
-    let (mut rest, mut text) = (payload::open(cx.args.at(2))?, Buffer::new(cx.budget()));
+    let mut rest = Payload::open(cx.args.at(2), cx.budget()).ok_or(BAD_CHECKSUM)?;
     let mut catalog = copy(cx)?;
     if flushes {
         catalog.forget_loaded();
@@ -142,7 +141,12 @@ pub(super) fn restore(cx: &mut Context<'_, '_>) -> Outcome {
         if rest.is_empty() {
             break;
         }
-        payload::read_library(&mut rest, &mut text)?;
+        let text = rest.read_library().map_err(|error| match error {
+            RdbError::Unknown(_) => Failure::Fixed("ERR given type is not a function"),
+            RdbError::Damaged | RdbError::Short => Failure::Fixed("ERR can not read data type"),
+            other => other.into(),
+        })?;
+        refuse_if(text.len() > sealkv_resp::MAX_VALUE_LEN, VALUE_TOO_LONG)?;
         let loaded = LoadedLibrary::new(cx, &text)?;
         if !replaces && catalog.loaded.contains_key(&loaded.library.name) {
             return Err(quoting("ERR Library ", loaded.library.name.as_bytes(), " already exists"));

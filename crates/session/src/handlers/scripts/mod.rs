@@ -9,7 +9,7 @@ mod cache;
 mod catalog;
 mod functions;
 mod interpreter;
-mod payload;
+
 mod run;
 
 use std::sync::Mutex;
@@ -47,6 +47,7 @@ pub(super) const FUNCTION_PARENT: &[Command] = &[Command::parent("function")];
 pub(super) const SCRIPT: &[Command] = &Command::all_in(Category::Scripting, [
     Command::new("script|load", 3, MANAGING, &[], load, "script"),
     Command::new("script|exists", -3, NO_SCRIPT, &[], exists, "sha1..."),
+    Command::new("script|show", 3, NO_SCRIPT, &[], show, "sha1"),
     Command::new("script|flush", -2, MANAGING, &[], flush, "[ASYNC|SYNC]"),
     Command::new("script|kill", 2, NO_SCRIPT | INTERRUPTS, &[], |cx| kill(cx, Program::Script), ""),
     Command::help("script|help"),
@@ -128,6 +129,15 @@ fn exists(cx: &mut Context<'_, '_>) -> Outcome {
     for digest in cx.args.from(2).map(Digest::parse) {
         cx.out.integer(digest.is_some_and(|digest| cache.has(user, digest)).into());
     }
+    Ok(())
+}
+
+fn show(cx: &mut Context<'_, '_>) -> Outcome {
+    let user = cx.state.user()?;
+    // One that is for all may be run by all, but its text can hold secrets.
+    let code = Digest::parse(cx.args.at(2))
+        .and_then(|digest| lock(&cx.shared.scripts.cache).readable(user, digest));
+    cx.out.bulk(&code.ok_or(Failure::Fixed("NOSCRIPT No matching script."))?.text);
     Ok(())
 }
 
