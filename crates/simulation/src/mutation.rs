@@ -147,6 +147,13 @@ fn mutated_files(mutations: &BTreeMap<String, Mutation>) -> Result<BTreeMap<Path
 /// Leaves alone what is already right, so that Cargo need not build it again.
 fn copy(from: &Path, to: &Path, mutated: &BTreeMap<PathBuf, String>) -> Result<()> {
     fs::create_dir_all(to)?;
+    for entry in fs::read_dir(to)? {
+        let entry = entry?;
+        if entry.file_name() != "target" && !from.join(entry.file_name()).exists() {
+            let remove = if entry.path().is_dir() { fs::remove_dir_all } else { fs::remove_file };
+            remove(entry.path())?;
+        }
+    }
     for entry in fs::read_dir(from)? {
         let name = entry?.file_name();
         let (from, to) = (from.join(&name), to.join(&name));
