@@ -1,6 +1,7 @@
 //! Software that was written for Redis, unmodified, over TLS and with a password. Also
 //! `sealkv import`, which is how its data gets here.
 
+mod applications;
 mod cluster;
 mod import;
 mod programs;

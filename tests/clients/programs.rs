@@ -64,8 +64,9 @@ fn each_block_in_the_guide_is_code_that_a_test_runs() {
 fn run(source: &str, workers: &[&str]) {
     let Some(built) = built() else { return };
     let store = Store::with_oblivious();
-    let start =
-        |line: &&str| Process::spawn(store.equip(python(&built).args(line.split_whitespace())));
+    let start = |line: &&str| {
+        Process::spawn(store.equip(python(&sources(), &built).args(line.split_whitespace())))
+    };
     let _workers: Vec<_> = workers.iter().map(start).collect();
     Process::output(store.equip(&mut command(&built, source)));
 }
@@ -81,10 +82,15 @@ pub fn built() -> Option<PathBuf> {
 
 /// Runs `source` as `cargo xtask test` has built it.
 pub fn command(built: &Path, source: &str) -> Command {
+    command_in(&sources(), built, source)
+}
+
+/// The same for a program in another folder of `sources`.
+pub fn command_in(sources: &Path, built: &Path, source: &str) -> Command {
     let (language, file) = source.split_once('/').unwrap();
     let (folder, name) = (built.join(language), file.split('.').next().unwrap());
     let mut command = match language {
-        "python" => python(built),
+        "python" => python(sources, built),
         // A program is named after its folder, and the first after the module.
         "go" => {
             return Command::new(folder.join(file.split_once('/').map_or("clients", |it| it.0)));
@@ -92,16 +98,16 @@ pub fn command(built: &Path, source: &str) -> Command {
         _ => Command::new(folder.join(language)),
     };
     match language {
-        "python" => command.arg(sources().join(source)),
+        "python" => command.arg(sources.join(source)),
         "node" => command.arg(folder.join(format!("programs/{name}.js"))),
         _ => command.arg("-cp").arg(format!("{0}/classes:{0}/lib/*", folder.display())).arg(name),
     };
     command
 }
 
-fn python(built: &Path) -> Command {
+fn python(sources: &Path, built: &Path) -> Command {
     let mut python = Command::new(built.join("python/bin/python"));
-    python.env("PYTHONPATH", sources().join("python"));
+    python.env("PYTHONPATH", sources.join("python"));
     // Compiled files stay out of the sources, and assertions stay on.
     python.env("PYTHONPYCACHEPREFIX", built.join("python/cache")).env_remove("PYTHONOPTIMIZE");
     python

@@ -1,6 +1,7 @@
-//! Installs, builds and lints the programs in `tests/clients`, which use real client libraries.
+//! Installs, builds and lints the programs in `tests/clients` and `tests/applications`, which use
+//! real client libraries.
 //!
-//! Each language has a folder under `target/tools/clients`, and the versions of its libraries are
+//! Each language has a folder under `target/tools/SUITE`, and the versions of its libraries are
 //! pinned beside its programs.
 
 use std::ffi::OsString;
@@ -48,23 +49,54 @@ struct Kit {
     path: OsString,
 }
 
+/// The name of a folder of `tests` that has a folder of programs for each language.
+#[derive(Clone, Copy)]
+pub struct Suite(pub &'static str);
+
+const CLIENTS: Suite = Suite("clients");
+
+impl Suite {
+    pub fn sources(self) -> PathBuf {
+        root().join("tests").join(self.0)
+    }
+
+    pub fn dir(self) -> PathBuf {
+        tools::dir().join(self.0)
+    }
+
+    /// This builds the programs too. TypeScript's types and Java's lints are checked as it does.
+    pub fn lint(self) -> Result<()> {
+        together(&[&|| lint_python(self), &|| lint_node(self), &|| lint_go(self), &|| java(self)])
+    }
+
+    /// Builds the programs that `go.mod` names as tools.
+    pub fn build_go_tools(self) -> Result<()> {
+        let kit = Kit::of(self, &GO)?;
+        go_command(&kit, "go build -o").arg(&kit.dir).arg("tool").run()
+    }
+}
+
 /// The folder that the tests look in.
 pub fn dir() -> PathBuf {
-    tools::dir().join("clients")
+    CLIENTS.dir()
 }
 
 /// Makes every program ready to run.
 pub fn build() -> Result<()> {
-    together(&[&|| python().map(drop), &|| node().map(drop), &|| go().map(drop), &java])
+    together(&[
+        &|| python(CLIENTS).map(drop),
+        &|| node(CLIENTS).map(drop),
+        &|| go(CLIENTS).map(drop),
+        &|| java(CLIENTS),
+    ])
 }
 
-/// TypeScript's types and Java's lints are checked as they are built.
 pub fn lint() -> Result<()> {
-    together(&[&lint_python, &lint_node, &lint_go, &java])
+    CLIENTS.lint()
 }
 
-fn python() -> Result<Kit> {
-    let kit = Kit::of(&PYTHON)?;
+fn python(suite: Suite) -> Result<Kit> {
+    let kit = Kit::of(suite, &PYTHON)?;
     kit.install(&["requirements.txt"], || {
         kit.command("python3 -m venv --without-pip .").run()?;
         let mut pip = kit.command("python3 -m pip --python=bin/python install --quiet");
@@ -73,8 +105,8 @@ fn python() -> Result<Kit> {
     Ok(kit)
 }
 
-fn lint_python() -> Result<()> {
-    let kit = python()?;
+fn lint_python(suite: Suite) -> Result<()> {
+    let kit = python(suite)?;
     let tool = |name| {
         let mut tool = Command::new(kit.dir.join("bin").join(name));
         tool.current_dir(&kit.sources);
@@ -85,8 +117,8 @@ fn lint_python() -> Result<()> {
     tool("mypy").arg("--cache-dir").arg(kit.dir.join("mypy")).arg(".").run()
 }
 
-fn node() -> Result<Kit> {
-    let kit = Kit::of(&NODE)?;
+fn node(suite: Suite) -> Result<Kit> {
+    let kit = Kit::of(suite, &NODE)?;
     kit.install(&["package.json", "package-lock.json"], || {
         kit.command("npm ci --ignore-scripts --no-audit --no-fund --loglevel=error").run()
     })?;
@@ -107,21 +139,21 @@ fn node() -> Result<Kit> {
     Ok(kit)
 }
 
-fn lint_node() -> Result<()> {
-    let kit = node()?;
+fn lint_node(suite: Suite) -> Result<()> {
+    let kit = node(suite)?;
     kit.command("node node_modules/.bin/oxlint --deny=correctness --deny=suspicious")
         .arg(&kit.sources)
         .run()
 }
 
-fn go() -> Result<Kit> {
-    let kit = Kit::of(&GO)?;
+fn go(suite: Suite) -> Result<Kit> {
+    let kit = Kit::of(suite, &GO)?;
     go_command(&kit, "go build -o").arg(&kit.dir).arg("./...").run()?;
     Ok(kit)
 }
 
-fn lint_go() -> Result<()> {
-    let kit = go()?;
+fn lint_go(suite: Suite) -> Result<()> {
+    let kit = go(suite)?;
     let unformatted = go_command(&kit, "gofmt -l .").read()?;
     ensure!(unformatted.is_empty(), "run gofmt on {unformatted}");
     go_command(&kit, "go vet ./...").run()
@@ -136,8 +168,8 @@ fn go_command(kit: &Kit, line: &str) -> Command {
     go
 }
 
-fn java() -> Result<()> {
-    let kit = Kit::of(&JAVA)?;
+fn java(suite: Suite) -> Result<()> {
+    let kit = Kit::of(suite, &JAVA)?;
     kit.install(&["pom.xml"], || {
         let mut maven = kit.command("mvn --batch-mode --quiet -Dmaven.repo.local=repository");
         // It ends too soon for the optimising compiler to pay off.
@@ -146,18 +178,18 @@ fn java() -> Result<()> {
     })?;
     kit.link("java")?;
     let mut javac = kit.command("javac -Xlint -Werror --class-path lib/* -d classes");
-    javac
-        .args(
-            ["JedisClient.java", "JedisPartitions.java", "JedisSentinel.java"]
-                .map(|it| kit.sources.join(it)),
-        )
-        .run()
+    for file in fs::read_dir(&kit.sources)? {
+        let file = file?.path();
+        if file.extension().is_some_and(|it| it == "java") {
+            javac.arg(file);
+        }
+    }
+    javac.run()
 }
 
 impl Kit {
-    fn of(language: &Language) -> Result<Self> {
-        let (sources, dir) =
-            (root().join("tests/clients").join(language.name), dir().join(language.name));
+    fn of(suite: Suite, language: &Language) -> Result<Self> {
+        let (sources, dir) = (suite.sources().join(language.name), suite.dir().join(language.name));
         fs::create_dir_all(&dir)?;
         let mut kit = Self { sources, dir, path: env::var_os("PATH").unwrap_or_default() };
         let will_do = |&(line, least): &(&str, _)| {

@@ -3,6 +3,7 @@
 //! Each task installs what it lacks on a Debian machine with Rust, and says what it is doing. Tools
 //! that are not Debian packages or Rust components are kept under `target/tools`.
 
+mod applications;
 mod bench;
 mod charts;
 mod clients;
@@ -56,6 +57,8 @@ enum Task {
         #[arg(allow_hyphen_values = true)]
         arguments: Vec<OsString>,
     },
+    /// Lint and run the programs in tests/applications, with servers on the image
+    Applications,
     /// Run the whole system on a simulated host, network and clock, with seeded faults
     Simulate {
         /// Arguments for the simulation
@@ -85,6 +88,7 @@ fn main() -> ExitCode {
         Task::Dist(options) => dist::run(&options),
         Task::Run { arguments } => run(&arguments),
         Task::Test { arguments } => test::run(&arguments),
+        Task::Applications => applications::run(),
         Task::Simulate { arguments } => simulate(&arguments),
         Task::Fuzz(options) => fuzz::run(&options),
         Task::Sanitize => sanitize::run(),

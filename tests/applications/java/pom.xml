@@ -1,0 +1,25 @@
+<!-- Maven only fetches the jars. A release fixes the versions of its own dependencies. -->
+<project>
+  <modelVersion>4.0.0</modelVersion>
+  <groupId>sealkv</groupId>
+  <artifactId>applications</artifactId>
+  <version>0</version>
+  <dependencies>
+    <dependency>
+      <groupId>org.redisson</groupId>
+      <artifactId>redisson</artifactId>
+      <version>4.8.0</version>
+    </dependency>
+  </dependencies>
+  <build>
+    <plugins>
+      <plugin>
+        <artifactId>maven-dependency-plugin</artifactId>
+        <version>3.8.1</version>
+        <configuration>
+          <outputDirectory>lib</outputDirectory>
+        </configuration>
+      </plugin>
+    </plugins>
+  </build>
+</project>
