@@ -117,7 +117,13 @@ impl Table {
 
     pub fn top_level(&self, name: &[u8]) -> Option<&'static Row> {
         let bits = Word::of(name).bits();
-        let is_it = |slot: &Slot| slot.name == bits && usize::from(slot.len) == name.len();
+        let is_spelt = |row: &Row| name.eq_ignore_ascii_case(row.command.name.as_bytes());
+        // A name that is too long for a word has no bits.
+        let is_it = |slot: &Slot| {
+            slot.name == bits
+                && usize::from(slot.len) == name.len()
+                && (bits != 0 || slot.row.is_some_and(is_spelt))
+        };
         probes(bits).map(|at| &self.slots[at]).find(|slot| is_it(slot) || slot.row.is_none())?.row
     }
 
