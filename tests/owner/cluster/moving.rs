@@ -124,7 +124,9 @@ fn a_host_that_is_listed_under_the_wrong_partition_keeps_its_data() {
     fleet.keeper.wait_for("the enclave is the primary of partition");
     fleet.kill(1);
     fleet.serve(1);
-    assert_eq!(fleet.hosts[1].as_ref().unwrap().exit_code(), 11);
+    let host = fleet.hosts[1].as_ref().unwrap();
+    assert_eq!(host.exit_code(), 11);
+    assert!(host.log().contains("the data belongs to partition 1"), "{}", host.log());
     fleet.divide(&[(&[0], false), (&[1], false)]);
     fleet.serve(1);
     assert_eq!(fleet.router().run("GET a"), Value::bulk("value"));

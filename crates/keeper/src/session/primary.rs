@@ -139,7 +139,7 @@ mod tests {
         assert_eq!(taken(&[at(1, 9)], 1), None);
         assert_eq!(taken(&[at(1, 25), at(1, 10)], 1), Some((2, 1)));
         assert_eq!(taken(&[at(2, 30), at(1, 10)], 2), Some((1, 2)));
-        assert_eq!(taken(&[at(2, 30)], 2), None, "one replica counts once");
+        assert_eq!(taken(&[at(1, 25)], 2), None, "one replica counts once");
         assert_eq!(taken(&[at(9, 99)], 1), None, "that is on another branch");
     }
 }

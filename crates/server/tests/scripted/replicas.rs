@@ -218,6 +218,8 @@ fn a_replica_waits_to_hear_whether_a_key_has_expired() {
 fn a_replica_evicts_nothing() {
     let mut pair = Pair::new(Strict);
     pair.write("SETRANGE long 6000000 x");
+    // Zeros take no room.
+    pair.write("BITOP NOT long long");
     pair.copy();
     let max_memory = MaxMemory { bytes: Some(4 << 20), eviction: Eviction::AllKeysRandom };
     pair.say(&ToEnclave::Policy {
