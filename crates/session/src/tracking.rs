@@ -93,8 +93,12 @@ impl Tracker {
 
     /// A host that is cut off would not hear of a change that a newer primary makes.
     pub fn follow_lease(&self, is_held: bool) {
-        if self.is_cut_off.load(Relaxed) == is_held {
+        let was_cut_off = self.is_cut_off.load(Relaxed);
+        if was_cut_off == is_held {
             self.is_cut_off.store(!is_held, Relaxed);
+        }
+        // Some settings let it serve reads a little longer.
+        if !is_held && (!was_cut_off || !lock(&self.table).reads.is_empty()) {
             self.note_all_changed();
         }
     }
