@@ -73,9 +73,8 @@ fn developers_commands() -> Vec<String> {
         (blocks::<3>("README.md"), blocks("docs/images.md"));
     let ([ci], [bench], [fixture]) =
         (blocks("CONTRIBUTING.md"), blocks("docs/benchmarks.md"), blocks("docs/formats.md"));
-    let [peer, reference] = blocks("docs/commands.md");
+    let [seeds, reference] = blocks("docs/commands.md");
     let [simulate, mutations, fuzz, _these_tests] = blocks("docs/testing.md");
-    let valkey = "$PWD/target/tools/valkey/bin/valkey-server";
     vec![
         build,
         install,
@@ -86,7 +85,7 @@ fn developers_commands() -> Vec<String> {
         ),
         ci,
         with(&bench, &[("workers aria", "workers aria --quick")]),
-        with(&peer, &[("/path/to/redis-server", valkey), ("0..500", "0..2")]),
+        with(&seeds, &[("0..500", "0..2")]),
         reference,
         simulate,
         mutations,

@@ -73,7 +73,8 @@ impl Fleet {
     /// Follows redirections, from the first host.
     pub fn router(&self) -> Router<impl Fn(u16) -> Option<Client>> {
         Router::new(self.ports[0], |port| {
-            self.try_client(self.ports.iter().position(|&it| it == port)?)
+            let host = self.ports.iter().position(|&it| it == port)?;
+            Some(sealkv_testkit::eventually("the host to take a client", || self.try_client(host)))
         })
     }
 
